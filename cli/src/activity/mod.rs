@@ -1,0 +1,1 @@
+//! Hypervisor activity: what events, stats and timeline share.

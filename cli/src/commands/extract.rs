@@ -1,0 +1,10 @@
+//! `ptcorr extract`.
+
+use super::Outcome;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {}
+
+pub(crate) fn run(_: &Args) -> anyhow::Result<Outcome> {
+    anyhow::bail!("extract is not implemented")
+}

@@ -1,0 +1,56 @@
+//! The command line: one module for each command.
+
+mod correlate;
+mod dump;
+mod events;
+mod extract;
+mod info;
+mod stats;
+mod timeline;
+mod undo;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+/// How a command that did not fail ended.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Outcome {
+    Done,
+    /// Finished, but some guest stamps are still in guest time.
+    Unsolved,
+}
+
+/// Put Intel PT traces of virtual machines on the host's clock, and see where a hypervisor's time goes
+#[derive(Parser)]
+#[command(name = "ptcorr", version)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Correlate(correlate::Args),
+    Undo(undo::Args),
+    Info(info::Args),
+    Dump(dump::Args),
+    Extract(extract::Args),
+    Events(events::Args),
+    Stats(stats::Args),
+    Timeline(timeline::Args),
+}
+
+impl Cli {
+    pub(crate) fn run(self) -> Result<Outcome> {
+        match self.command {
+            Command::Correlate(args) => correlate::run(&args),
+            Command::Undo(args) => undo::run(&args),
+            Command::Info(args) => info::run(&args),
+            Command::Dump(args) => dump::run(&args),
+            Command::Extract(args) => extract::run(&args),
+            Command::Events(args) => events::run(&args),
+            Command::Stats(args) => stats::run(&args),
+            Command::Timeline(args) => timeline::run(&args),
+        }
+    }
+}

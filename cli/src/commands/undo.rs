@@ -1,0 +1,10 @@
+//! `ptcorr undo`.
+
+use super::Outcome;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {}
+
+pub(crate) fn run(_: &Args) -> anyhow::Result<Outcome> {
+    anyhow::bail!("undo is not implemented")
+}

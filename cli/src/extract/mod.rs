@@ -1,0 +1,1 @@
+//! Writing trace out of a recording.

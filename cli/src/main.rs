@@ -1,0 +1,37 @@
+//! The `ptcorr` command.
+
+mod activity;
+mod commands;
+mod extract;
+mod input;
+mod output;
+mod text;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use commands::{Cli, Outcome};
+
+fn main() -> ExitCode {
+    match Cli::parse().run() {
+        Ok(Outcome::Done) => ExitCode::SUCCESS,
+        Ok(Outcome::Unsolved) => ExitCode::from(3),
+        Err(error) if reader_went_away(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            // There is nowhere left to report a failure of standard error.
+            let _ = writeln!(io::stderr(), "ptcorr: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Whether the error is only that of `ptcorr dump | head`.
+fn reader_went_away(error: &anyhow::Error) -> bool {
+    error.chain().any(|cause| {
+        let kind = cause.downcast_ref::<io::Error>().map(io::Error::kind);
+        let json_kind = || cause.downcast_ref::<serde_json::Error>()?.io_error_kind();
+        kind.or_else(json_kind) == Some(io::ErrorKind::BrokenPipe)
+    })
+}

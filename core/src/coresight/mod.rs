@@ -1,0 +1,1 @@
+//! Arm CoreSight sinks and formatter frames.

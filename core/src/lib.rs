@@ -1,0 +1,31 @@
+//! Host time for Intel PT traces that ran through virtual machines.
+//!
+//! Everything here works on borrowed bytes and caller-supplied tables. Nothing allocates or panics.
+
+#![no_std]
+#![deny(unsafe_code)]
+#![cfg_attr(
+    not(test),
+    deny(
+        clippy::expect_used,
+        clippy::indexing_slicing,
+        clippy::panic,
+        clippy::unreachable,
+        clippy::unwrap_used
+    )
+)]
+
+#[cfg(test)]
+extern crate std;
+
+#[cfg(feature = "ring")]
+pub mod coresight;
+#[cfg(feature = "perf-data")]
+pub mod perf_data;
+#[cfg(feature = "pkvm")]
+pub mod pkvm;
+#[cfg(feature = "ring")]
+pub mod ring;
+pub mod snapshot;
+#[cfg(feature = "vmx")]
+pub mod vmx;

@@ -1,0 +1,1 @@
+//! pKVM hypervisor events.

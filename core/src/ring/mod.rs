@@ -1,0 +1,1 @@
+//! AUX ring buffers.

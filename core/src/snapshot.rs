@@ -1,0 +1,1 @@
+//! Overlap between consecutive snapshots.

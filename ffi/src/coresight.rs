@@ -1,0 +1,1 @@
+//! CoreSight sinks and frames.

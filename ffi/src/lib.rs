@@ -1,0 +1,29 @@
+//! The C interface: checks on arguments, then a call into core.
+//!
+//! Doc comments here become `include/ptcorr.h`, whose preamble states the rules for pointers once.
+
+#![no_std]
+#![allow(non_camel_case_types, reason = "types keep their C names")]
+#![allow(clippy::missing_safety_doc, reason = "the header's preamble covers every function")]
+#![cfg_attr(
+    not(test),
+    deny(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)
+)]
+
+#[cfg(test)]
+extern crate std;
+
+mod args;
+#[cfg(feature = "ring")]
+pub mod coresight;
+#[cfg(feature = "perf-data")]
+pub mod perf_data;
+#[cfg(feature = "pkvm")]
+pub mod pkvm;
+#[cfg(feature = "ring")]
+pub mod ring;
+pub mod snapshot;
+mod state;
+pub mod status;
+#[cfg(feature = "vmx")]
+pub mod vmx;

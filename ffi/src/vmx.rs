@@ -1,0 +1,1 @@
+//! VM transitions and branch flags.

@@ -1,0 +1,1 @@
+//! VM transitions and pKVM events.

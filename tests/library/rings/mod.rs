@@ -1,0 +1,1 @@
+//! Rings, sinks, frames and snapshots.

@@ -1,0 +1,5 @@
+//! What the tests, fuzzers and benchmarks share.
+
+pub mod outside;
+pub mod perf_writer;
+pub mod sink_model;

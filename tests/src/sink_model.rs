@@ -1,0 +1,1 @@
+//! A model of producer, sink and ring.
