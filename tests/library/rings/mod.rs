@@ -1,1 +1,3 @@
-//! Rings, sinks, frames and snapshots.
+//! Rings, sinks, frames and stitching.
+
+mod snapshot;
