@@ -1,1 +1,4 @@
-//! VM transitions and pKVM events.
+//! VM transitions, branch flags and pKVM slices.
+
+mod pkvm;
+mod pkvm_c;
