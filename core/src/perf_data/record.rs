@@ -3,7 +3,7 @@
 use super::bytes::{ByteOrder, Cursor};
 use super::error::{Error, ErrorKind};
 
-pub(super) const HEADER_SIZE: u64 = 8;
+const HEADER_SIZE: u64 = 8;
 /// perf's own records start here; the kernel's lie below.
 const FIRST_TOOL_KIND: u32 = 64;
 /// simpleperf numbers its records from 0x8000. Anything beyond this is no record.
@@ -56,6 +56,7 @@ pub struct Record<'a> {
     offset: u64,
     kind: RecordKind,
     misc: u16,
+    raw: &'a [u8],
     pub(super) fields: Cursor<'a>,
     payload: &'a [u8],
     missing: u64,
@@ -77,6 +78,11 @@ impl<'a> Record<'a> {
         self.misc
     }
 
+    /// The record as it was written, with its header and without any payload.
+    pub fn raw(&self) -> &'a [u8] {
+        self.raw
+    }
+
     /// The bytes after the header, without any payload.
     pub fn bytes(&self) -> &'a [u8] {
         self.fields.rest
@@ -89,7 +95,7 @@ impl<'a> Record<'a> {
 
     /// Where the payload lies in the file or stream.
     pub fn payload_offset(&self) -> u64 {
-        self.offset.wrapping_add(HEADER_SIZE).wrapping_add(self.fields.rest.len() as u64)
+        self.offset.wrapping_add(self.raw.len() as u64)
     }
 
     /// How many bytes of the payload lie past the end of the data.
@@ -118,7 +124,7 @@ impl<'a> Records<'a> {
     }
 
     fn read(&mut self) -> Result<Record<'a>, ErrorKind> {
-        let cursor = &mut self.cursor;
+        let (start, cursor) = (self.cursor.rest, &mut self.cursor);
         let (Some(kind), Some(misc), Some(size)) = (cursor.u32(), cursor.u16(), cursor.u16()) else {
             return Err(ErrorKind::CutRecord);
         };
@@ -133,7 +139,8 @@ impl<'a> Records<'a> {
         let declared = declared.ok_or(ErrorKind::ShortRecord)?;
         let payload = cursor.take(declared).unwrap_or_else(|| core::mem::take(&mut cursor.rest));
         let missing = declared.saturating_sub(payload.len() as u64);
-        Ok(Record { offset: self.offset, kind, misc, fields, payload, missing })
+        let raw = start.get(..size.into()).unwrap_or_default();
+        Ok(Record { offset: self.offset, kind, misc, raw, fields, payload, missing })
     }
 }
 
