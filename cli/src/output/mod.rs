@@ -1,1 +1,46 @@
-//! Writing files without losing any.
+//! Writing results so that no failure loses a recording or leaves part of an output.
+
+mod copy;
+mod destination;
+mod edit;
+mod file;
+mod folder;
+mod in_place;
+mod interrupt;
+mod journal;
+mod undo_file;
+
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+pub(crate) use copy::PatchedCopy;
+pub(crate) use edit::Edit;
+pub(crate) use file::OutputFile;
+pub(crate) use folder::OutputFolder;
+pub(crate) use in_place::{InPlace, refuse_if_interrupted, undo};
+pub(crate) use interrupt::survive_file_size_limit;
+
+use crate::text::Escaped;
+
+/// A path as it is shown in a message.
+pub(crate) fn shown(path: &Path) -> String {
+    Escaped(path.as_os_str().as_bytes()).to_string()
+}
+
+/// Says that `path` could not be written, why, and what to do.
+fn write_error(path: &Path, error: &io::Error) -> io::Error {
+    let advice = match error.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "; free some space, or write elsewhere",
+        io::ErrorKind::FileTooLarge => "; raise the limit on file size (ulimit -f), or write elsewhere",
+        io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
+            "; write to a folder that you may change"
+        }
+        io::ErrorKind::NotFound => "; make its folder first",
+        io::ErrorKind::AlreadyExists | io::ErrorKind::DirectoryNotEmpty => {
+            "; it appeared while ptcorr ran, and only --overwrite replaces it"
+        }
+        _ => "",
+    };
+    io::Error::new(error.kind(), format!("cannot write {}: {error}{advice}", shown(path)))
+}

@@ -1,0 +1,258 @@
+//! The files of a recording: found, locked and mapped.
+
+use std::ffi::OsStr;
+use std::fs::{self, File, Metadata, TryLockError};
+use std::io::{self, IsTerminal, Seek};
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use memmap2::Mmap;
+use ptcorr_core::perf_data;
+
+use super::spool::{Spool, map_file};
+use crate::output::{self, shown};
+
+/// The name of the perf.data inside a folder that perf recorded.
+pub(crate) const MAIN_FILE: &str = "data";
+
+/// Whether a file of a folder holds bare records, as the `data.N` of `perf record --threads` do.
+pub(crate) fn is_record_file(name: &OsStr) -> bool {
+    record_file_number(name).is_some()
+}
+
+fn record_file_number(name: &OsStr) -> Option<u32> {
+    name.to_str()?.strip_prefix("data.")?.parse().ok()
+}
+
+/// What the files are opened for.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub(crate) enum Access {
+    /// Reading, beside other readers.
+    Shared,
+    /// Writing, with nobody else at them.
+    Exclusive,
+}
+
+/// One mapped file of an [`Input`].
+pub(crate) struct InputFile {
+    /// Its name within the folder; empty for a lone file.
+    pub(crate) name: PathBuf,
+    pub(crate) handle: File,
+    map: Mmap,
+}
+
+impl InputFile {
+    fn new(name: PathBuf, handle: File) -> io::Result<Self> {
+        Ok(Self { name, map: map_file(&handle)?, handle })
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.map
+    }
+}
+
+/// What the user named as IN: a file, a folder or `-`. It stays locked while this lives.
+pub(crate) struct Input {
+    path: PathBuf,
+    /// Where it lies, with links resolved; `None` for a stream.
+    location: Option<PathBuf>,
+    is_folder: bool,
+    /// The main file, then any `data.N`.
+    files: Vec<InputFile>,
+    /// Trace that was copied out of compressed records.
+    pub(super) expanded_trace: OnceLock<Mmap>,
+    /// A copy of the AUXTRACE_INFO record, which may have been compressed too.
+    pub(super) auxtrace_info: OnceLock<Vec<u8>>,
+}
+
+impl Input {
+    /// Opens for reading. Refuses an empty input, and one that an in-place run is changing or left half done.
+    pub(crate) fn open(path: &Path) -> Result<Self> {
+        let input = Self::open_for(path, Access::Shared)?;
+        output::refuse_if_interrupted(&input)?;
+        Ok(input)
+    }
+
+    /// Opens without regard to any undo file.
+    pub(crate) fn open_for(path: &Path, access: Access) -> Result<Self> {
+        output::survive_file_size_limit();
+        let mut input = Self {
+            path: path.to_owned(),
+            location: None,
+            is_folder: false,
+            files: Vec::new(),
+            expanded_trace: OnceLock::new(),
+            auxtrace_info: OnceLock::new(),
+        };
+        let verb = if access == Access::Shared { "read" } else { "change" };
+        let opened = if path == Path::new("-") { input.open_stdin(access) } else { input.open_path(access) };
+        opened.with_context(|| format!("cannot {verb} {}", input.name()))?;
+        ensure!(
+            !input.bytes().is_empty(),
+            "{} is empty: the recorder wrote nothing; record again",
+            input.name()
+        );
+        Ok(input)
+    }
+
+    fn open_stdin(&mut self, access: Access) -> Result<()> {
+        ensure!(access == Access::Shared, "it is a stream; save it to a file first, or write a copy with -o");
+        ensure!(!io::stdin().is_terminal(), "it is a terminal; pipe a recording in, or name a file");
+        let mut handle = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+        let metadata = handle.metadata()?;
+        if metadata.is_file() && handle.stream_position()? == 0 {
+            self.location = fs::canonicalize("/dev/stdin").ok();
+            return self.add_file(PathBuf::new(), handle, access);
+        }
+        self.add_stream(handle, &metadata)
+    }
+
+    fn open_path(&mut self, access: Access) -> Result<()> {
+        let metadata = fs::metadata(&self.path).map_err(with_advice)?;
+        if !metadata.is_file() && !metadata.is_dir() {
+            ensure!(access == Access::Shared, "it is not a regular file; write a copy with -o");
+            return self.add_stream(File::open(&self.path).map_err(with_advice)?, &metadata);
+        }
+        // A file that was unlinked but is still open, as /dev/fd/N, lies nowhere.
+        self.location = fs::canonicalize(&self.path).ok();
+        self.is_folder = metadata.is_dir();
+        let names = if self.is_folder { folder_files(&self.path)? } else { vec![PathBuf::new()] };
+        for name in names {
+            let path = if self.is_folder { self.path.join(&name) } else { self.path.clone() };
+            let handle = File::options().read(true).write(access == Access::Exclusive).open(path);
+            self.add_file(name, handle.map_err(with_advice)?, access)?;
+        }
+        Ok(())
+    }
+
+    fn add_file(&mut self, name: PathBuf, handle: File, access: Access) -> Result<()> {
+        lock(&handle, access)?;
+        self.files.push(InputFile::new(name, handle)?);
+        Ok(())
+    }
+
+    fn add_stream(&mut self, stream: File, metadata: &Metadata) -> Result<()> {
+        let kind = metadata.file_type();
+        // A device such as /dev/zero would fill the disk.
+        ensure!(
+            !kind.is_char_device() && !kind.is_block_device(),
+            "it is a device; name a file or use a pipe"
+        );
+        let mut spool = Spool::new()?;
+        spool.append_stream(stream)?;
+        self.files.push(InputFile::new(PathBuf::new(), spool.finish()?)?);
+        Ok(())
+    }
+
+    /// The path as the user gave it.
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// What to call it in a message.
+    pub(crate) fn name(&self) -> String {
+        if self.path == Path::new("-") { "standard input".to_owned() } else { shown(&self.path) }
+    }
+
+    /// What to call one of its [`files`](Self::files) in a message.
+    pub(crate) fn file_name(&self, file: u32) -> String {
+        if self.is_folder { shown(&self.path.join(&self.files[file as usize].name)) } else { self.name() }
+    }
+
+    /// The contents of the main file.
+    pub(crate) fn bytes(&self) -> &[u8] {
+        self.files[0].bytes()
+    }
+
+    pub(crate) fn is_perf_data(&self) -> bool {
+        perf_data::File::has_magic(self.bytes())
+    }
+
+    pub(crate) fn is_folder(&self) -> bool {
+        self.is_folder
+    }
+
+    /// Its absolute path without links, unless it is a stream.
+    pub(crate) fn location(&self) -> Option<&Path> {
+        self.location.as_deref()
+    }
+
+    /// The files that hold records. The main one has index 0.
+    pub(crate) fn files(&self) -> &[InputFile] {
+        &self.files
+    }
+
+    /// Gives up the mappings, so that the files may be written. The handles keep the locks.
+    pub(crate) fn into_handles(self) -> Vec<File> {
+        self.files.into_iter().map(|file| file.handle).collect()
+    }
+
+    /// Lets `write` change the files while they are unmapped but still locked.
+    pub(crate) fn rewritten(mut self, write: impl FnOnce(&[File]) -> io::Result<()>) -> io::Result<Self> {
+        let (names, handles): (Vec<_>, Vec<_>) = self.files.drain(..).map(|it| (it.name, it.handle)).unzip();
+        write(&handles)?;
+        let files = names.into_iter().zip(handles).map(|(name, handle)| InputFile::new(name, handle));
+        Ok(Self { files: files.collect::<io::Result<_>>()?, ..self })
+    }
+}
+
+fn folder_files(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut names = Vec::new();
+    for entry in fs::read_dir(folder).map_err(with_advice)? {
+        let entry = entry?;
+        let name = entry.file_name();
+        if (name == MAIN_FILE || is_record_file(&name)) && entry.path().is_file() {
+            names.push(name);
+        }
+    }
+    names.sort_by_key(|name| (record_file_number(name), name.clone()));
+    ensure!(
+        names.first().is_some_and(|name| name == MAIN_FILE),
+        "it is a folder without the file `{MAIN_FILE}` that perf record puts there; name the recording itself"
+    );
+    allow_open_files(names.len() as u64);
+    Ok(names.into_iter().map(PathBuf::from).collect())
+}
+
+/// A large machine has more `data.N` files than the usual soft limit lets us hold open.
+fn allow_open_files(count: u64) {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let limit = getrlimit(Resource::Nofile);
+    if limit.current.is_some_and(|current| current < count + 64) {
+        // If this fails, opening the files says so.
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    }
+}
+
+fn lock(handle: &File, access: Access) -> Result<()> {
+    let locked = if access == Access::Shared { handle.try_lock_shared() } else { handle.try_lock() };
+    match (locked, access) {
+        // Where there are no locks there are no in-place runs either, so reading is safe.
+        (Ok(()), _) | (Err(TryLockError::Error(_)), Access::Shared) => Ok(()),
+        (Err(TryLockError::WouldBlock), Access::Shared) => {
+            bail!("another process has locked it to change it; try again when that has finished")
+        }
+        (Err(TryLockError::WouldBlock), Access::Exclusive) => {
+            bail!("another process has locked it and is using it; try again when that has finished")
+        }
+        (Err(TryLockError::Error(error)), Access::Exclusive) => {
+            bail!("its file system gives no lock ({error}); write a copy with -o")
+        }
+    }
+}
+
+fn with_advice(error: io::Error) -> anyhow::Error {
+    match error.kind() {
+        io::ErrorKind::NotFound => anyhow!("{error}; check the path"),
+        io::ErrorKind::PermissionDenied => {
+            anyhow!(
+                "{error}; perf keeps recordings private, so run as their owner or change their permissions"
+            )
+        }
+        io::ErrorKind::ReadOnlyFilesystem => anyhow!("{error}; write a copy elsewhere with -o"),
+        _ => error.into(),
+    }
+}

@@ -1,0 +1,55 @@
+//! Keeping bytes that have no file of their own out of the heap.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Write};
+
+use anyhow::{Context, Result};
+use memmap2::Mmap;
+
+/// Maps a whole file for reading. Pages are read only when they are touched.
+pub(crate) fn map_file(file: &File) -> io::Result<Mmap> {
+    // SAFETY: the bytes must not change while they are borrowed. Our locks keep other runs of ptcorr out, and
+    // an in-place run gives up its mapping before it writes. Other programs are beyond our control.
+    unsafe { Mmap::map(file) }
+}
+
+/// A temporary file without a name, so that nothing is left however the process ends.
+pub(super) struct Spool {
+    file: BufWriter<File>,
+    length: usize,
+}
+
+impl Spool {
+    pub(super) fn new() -> Result<Self> {
+        let file = tempfile::tempfile().with_context(advice)?;
+        Ok(Self { file: BufWriter::with_capacity(1 << 18, file), length: 0 })
+    }
+
+    /// Adds bytes, and says where they start.
+    pub(super) fn append(&mut self, bytes: &[u8]) -> Result<usize> {
+        self.file.write_all(bytes).with_context(advice)?;
+        self.length += bytes.len();
+        Ok(self.length - bytes.len())
+    }
+
+    pub(super) fn append_stream(&mut self, mut stream: impl Read) -> Result<()> {
+        let mut chunk = vec![0; 1 << 16];
+        loop {
+            match stream.read(&mut chunk) {
+                Ok(0) => return Ok(()),
+                Ok(count) => self.append(&chunk[..count]).map(drop)?,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    pub(super) fn finish(self) -> Result<File> {
+        self.file.into_inner().map_err(io::IntoInnerError::into_error).with_context(advice)
+    }
+}
+
+fn advice() -> String {
+    let folder = std::env::temp_dir();
+    format!("cannot keep a temporary copy in {} (set TMPDIR to a folder with room)", folder.display())
+}
