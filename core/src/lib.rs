@@ -18,14 +18,17 @@
 #[cfg(test)]
 extern crate std;
 
+pub mod clock;
 #[cfg(feature = "ring")]
 pub mod coresight;
+pub mod packet;
 #[cfg(feature = "perf-data")]
 pub mod perf_data;
 #[cfg(feature = "pkvm")]
 pub mod pkvm;
 #[cfg(feature = "ring")]
 pub mod ring;
+mod search;
 pub mod snapshot;
 #[cfg(feature = "vmx")]
 pub mod vmx;
