@@ -55,13 +55,13 @@ impl<'a> Recording<'a> {
 
         let trace = match survey.auxtrace_info(data.header.byte_order()) {
             Some(AuxtraceInfo::IntelPt(info)) => {
-                let Some(attr) = data.attrs.iter().find(|attr| attr.pmu_type == info.pmu_type()) else {
+                let Some(config) = info.config(data.header.events()) else {
                     bail!(
                         "{} is damaged: none of its events is the Intel PT event; copy it again",
                         input.name()
                     )
                 };
-                Trace::IntelPt { config: info.config(attr), info }
+                Trace::IntelPt { config, info }
             }
             Some(AuxtraceInfo::CoreSight(info)) => Trace::CoreSight(info),
             Some(AuxtraceInfo::Other(kind)) => Trace::Other(kind),

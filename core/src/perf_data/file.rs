@@ -1,11 +1,12 @@
 //! The header of a perf.data, in file or pipe form.
 
 use super::attr::{Attr, Event};
-use super::body::Body;
+use super::body::{AuxtraceInfo, Body};
 use super::bytes::{ByteOrder, Cursor, Words};
 use super::error::{Error, ErrorKind};
 use super::feature::Feature;
 use super::record::{Record, RecordKind, Records};
+use super::time::TimeConv;
 
 /// The most events that a recording may have.
 pub const MAX_EVENTS: usize = 1 << 16;
@@ -182,17 +183,41 @@ impl<'a> File<'a> {
         self.events.clone()
     }
 
-    /// The event that a kernel record belongs to. This searches the IDs one by one: for many records, index
-    /// them and look up [`Record::event_id`].
-    pub fn event_of(&self, record: &Record<'_>) -> Option<Event<'a>> {
+    /// The event that a kernel record belongs to, with its index. This searches the IDs one by one: for many
+    /// records, index them and look up [`Record::event_id`].
+    pub fn event_of(&self, record: &Record<'_>) -> Option<(usize, Event<'a>)> {
         let mut events = self.events();
         let first = events.next().filter(|_| record.kind().is_kernel())?;
         match record.event_id(&first.attr) {
             Some(id) if events.next().is_some() => {
-                self.events().find(|event| event.ids.clone().any(|own| own == id))
+                self.events().enumerate().find(|(_, event)| event.ids.clone().any(|own| own == id))
             }
-            _ => Some(first),
+            _ => Some((0, first)),
         }
+    }
+
+    /// The first AUXTRACE_INFO record. This walks the records up to it.
+    pub fn auxtrace_info(&self) -> Option<AuxtraceInfo<'a>> {
+        match self.first_body(RecordKind::AUXTRACE_INFO)? {
+            Body::AuxtraceInfo(info) => Some(info),
+            _ => None,
+        }
+    }
+
+    /// How the hardware clock maps to perf's time. This walks the records up to the one that says.
+    pub fn time_conv(&self) -> Option<TimeConv> {
+        let from_pt = match self.auxtrace_info() {
+            Some(AuxtraceInfo::IntelPt(info)) => info.time_conv(),
+            _ => None,
+        };
+        from_pt.or_else(|| match self.first_body(RecordKind::TIME_CONV)? {
+            Body::TimeConv(conv) => conv,
+            _ => None,
+        })
+    }
+
+    fn first_body(&self, kind: RecordKind) -> Option<Body<'a>> {
+        self.records().map_while(Result::ok).find(|record| record.kind() == kind)?.body().ok()
     }
 
     /// The feature section with this ID, if it is there whole.

@@ -1,7 +1,8 @@
 //! How Intel PT was set up.
 
-use super::attr::{Attr, AttrFlags};
+use super::attr::AttrFlags;
 use super::bytes::{Cursor, Words, until_nul};
+use super::file::Events;
 use super::time::TimeConv;
 
 // Indices into the record's words. Old writers stop before MTC_MASK, NON_TURBO_RATIO or FILTER_LENGTH.
@@ -78,11 +79,6 @@ impl<'a> PtInfo<'a> {
         self.0.get(index).unwrap_or(0)
     }
 
-    /// The [`Attr::pmu_type`] of the Intel PT event.
-    pub fn pmu_type(&self) -> u32 {
-        self.word(PMU_TYPE) as u32
-    }
-
     /// How the TSC maps to perf's time, if the kernel said.
     pub fn time_conv(&self) -> Option<TimeConv> {
         TimeConv::new(self.word(TIME_SHIFT), self.word(TIME_MULT), self.word(TIME_ZERO))
@@ -95,12 +91,13 @@ impl<'a> PtInfo<'a> {
         text.and_then(|mut text| text.take(self.word(FILTER_LENGTH))).map_or(&[], until_nul)
     }
 
-    /// The configuration, given the attr whose type is [`pmu_type`](Self::pmu_type).
-    pub fn config(&self, attr: &Attr) -> PtConfig {
+    /// The configuration, given the recording's events; `None` if none of them is Intel PT.
+    pub fn config(&self, mut events: Events<'_>) -> Option<PtConfig> {
+        let attr = events.find(|event| u64::from(event.attr.pmu_type) == self.word(PMU_TYPE))?.attr;
         let any = |mask| attr.config & mask != 0;
         let field = |mask: u64| (attr.config & mask).wrapping_shr(mask.trailing_zeros()) as u8 & 0xf;
         let ratio_part = |index| u32::try_from(self.word(index)).ok().filter(|&part| part != 0);
-        PtConfig {
+        Some(PtConfig {
             tsc: any(self.word(TSC_MASK)),
             mtc: any(self.word(MTC_MASK)),
             cyc: any(self.word(CYC_MASK)),
@@ -116,6 +113,6 @@ impl<'a> PtInfo<'a> {
             exclude_kernel: attr.flags.contains(AttrFlags::EXCLUDE_KERNEL),
             exclude_guest: attr.flags.contains(AttrFlags::EXCLUDE_GUEST),
             filtered: self.word(FILTER_LENGTH) != 0,
-        }
+        })
     }
 }

@@ -1,1 +1,0 @@
-//! The perf.data container.
