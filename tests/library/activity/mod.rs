@@ -2,3 +2,5 @@
 
 mod pkvm;
 mod pkvm_c;
+mod vmx;
+mod vmx_c;
