@@ -27,7 +27,7 @@ pub enum Line {
 pub enum LineError {
     /// It does not start like an event.
     NoTimestamp,
-    /// It ends after the time.
+    /// No name follows the time.
     NoName,
     /// The event lacks one of its arguments.
     MissingArgument,
@@ -51,7 +51,7 @@ impl core::error::Error for LineError {}
 impl Line {
     /// Reads one line, with or without its line end and a byte order mark.
     pub fn parse(line: &[u8]) -> Result<Self, LineError> {
-        let line = line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line).trim_ascii();
+        let line = trim(line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line));
         if line.is_empty() || line.starts_with(b"#") || is_trace_cmd_header(line) {
             return Ok(Self::Comment);
         }
@@ -62,7 +62,7 @@ impl Line {
             after_cpu_and_time(line).or_else(|| after_bracketed_time(line)).ok_or(LineError::NoTimestamp)?;
         let (name, arguments) = next_word(rest);
         let name = name.strip_suffix(b":").unwrap_or(name);
-        if name.is_empty() {
+        if name.is_empty() || !name.iter().all(u8::is_ascii_graphic) {
             return Err(LineError::NoName);
         }
         let Some(kind) = kind_named(name) else { return Ok(Self::OtherEvent) };
@@ -83,7 +83,7 @@ fn is_trace_cmd_header(line: &[u8]) -> bool {
 /// `CPU:2 [LOST 17 EVENTS]`, or trace-cmd's `CPU:2 [17 EVENTS DROPPED]`; either may lack the count.
 fn parse_loss(line: &[u8]) -> Option<Event> {
     let (cpu, rest) = next_word(line.strip_prefix(b"CPU:")?);
-    let note = rest.trim_ascii().strip_prefix(b"[")?.strip_suffix(b"]")?;
+    let note = trim(rest).strip_prefix(b"[")?.strip_suffix(b"]")?;
     words(note).find(|word| matches!(*word, b"LOST" | b"DROPPED"))?;
     let count = words(note).find_map(|word| digits(word, 10)).unwrap_or(0);
     Some(Event::new(parse_cpu(cpu)?, 0, Body::new(Kind::Lost, &[count])))
@@ -108,11 +108,11 @@ fn after_cpu_and_time(line: &[u8]) -> Option<(u32, u64, &[u8])> {
 /// The prototypes' `[  323.847422]`.
 fn after_bracketed_time(line: &[u8]) -> Option<(u32, u64, &[u8])> {
     let (time, rest) = split_once(line.strip_prefix(b"[")?, b']')?;
-    Some((0, parse_time(time.trim_ascii())?, rest))
+    Some((0, parse_time(trim(time))?, rest))
 }
 
 fn parse_cpu(text: &[u8]) -> Option<u32> {
-    digits(text.trim_ascii(), 10)?.try_into().ok()
+    digits(trim(text), 10)?.try_into().ok()
 }
 
 fn parse_time(text: &[u8]) -> Option<u64> {
@@ -177,12 +177,23 @@ fn digits(text: &[u8], radix: u32) -> Option<u64> {
     })
 }
 
+/// Text from a web page or a mail has no-break spaces. No event holds either of their bytes.
+fn is_space(byte: &u8) -> bool {
+    byte.is_ascii_whitespace() || matches!(byte, 0xc2 | 0xa0)
+}
+
+fn trim(text: &[u8]) -> &[u8] {
+    let start = text.iter().position(|byte| !is_space(byte)).unwrap_or(0);
+    let end = text.iter().rposition(|byte| !is_space(byte)).map_or(0, |last| last + 1);
+    text.get(start..end).unwrap_or_default()
+}
+
 fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    text.split(u8::is_ascii_whitespace)
+    text.split(is_space)
 }
 
 fn next_word(text: &[u8]) -> (&[u8], &[u8]) {
-    let mut parts = text.trim_ascii_start().splitn(2, u8::is_ascii_whitespace);
+    let mut parts = trim(text).splitn(2, is_space);
     (parts.next().unwrap_or_default(), parts.next().unwrap_or_default())
 }
 

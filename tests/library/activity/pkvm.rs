@@ -18,6 +18,7 @@ fn every_form_of_line_gives_the_same_event() {
         "[002]\t  323.847422: host_hcall id=43 invalid=1",
         "[002]   323.847422: host_hcall id=43 invalid=1  \r\n",
         "\u{feff}[002]\t  323.847422: host_hcall invalid=1 new_key=x id=0x2b",
+        "[002]\u{a0} 323.847422:\u{a0}host_hcall\u{a0}id=43 invalid=1\u{a0}",
         "hyp: <idle>-0 [002] d.h1. 323.847422000: host_hcall: id=43 invalid=1",
         " odd [7] name-12 [002] 323.847422: host_hcall:     id=43, invalid=1",
     ] {
