@@ -3,9 +3,10 @@
 //! The undo file is durable before the first byte changes, and is removed only after the original is durable
 //! again. So at every moment each byte of the recording is either the original or one that the undo file lists.
 
+use std::borrow::Cow;
 use std::fs::{self, File};
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{io, iter, mem};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use ptcorr_core::perf_data::{self, Feature};
@@ -14,7 +15,7 @@ use super::destination::{Destination, sync_folder};
 use super::interrupt::Deferred;
 use super::journal::{self, Applied, Direction};
 use super::undo_file::UndoFile;
-use super::{Edit, OutputFile, edit, shown};
+use super::{Edit, OutputFile, edit, shown, write_error};
 use crate::input::{Access, Input, MAIN_FILE};
 
 /// Where the undo file of the recording at `location` lies.
@@ -39,7 +40,7 @@ pub(crate) fn refuse_if_interrupted(input: &Input) -> Result<()> {
         && undo.has_sizes_of(input)
         && journal::how_far(undo.changes(), input) == Some(Applied::Some)
     {
-        let name = shown(if input.path() == "-" { location } else { input.path() });
+        let name = quoted(if input.path() == "-" { location } else { input.path() });
         bail!(
             "an in-place run on {name} was interrupted, so it is half corrected; finish with `ptcorr correlate \
              {name} --in-place`, or go back with `ptcorr undo {name}`"
@@ -77,6 +78,12 @@ impl WayBack {
             );
         };
         Ok(Some(Self { file, contents, applied }))
+    }
+
+    /// A run that wrote its last byte but never said so counts too: the user has not seen it succeed, and
+    /// will repeat it with offsets that are meant for the original.
+    fn is_interrupted(&self) -> bool {
+        self.applied == Applied::Some || (self.applied == Applied::All && !UndoFile::is_done(&self.file))
     }
 
     fn restore(&self, files: &[File]) -> io::Result<()> {
@@ -120,7 +127,7 @@ impl InPlace {
         let next_undo = OutputFile::at(Destination::chosen(&undo_path, earlier.is_some()))
             .context("--in-place needs an undo file beside the recording (-o does not)")?;
         let mut resumed = false;
-        if let Some(way_back) = earlier.as_mut().filter(|it| it.applied == Applied::Some) {
+        if let Some(way_back) = earlier.as_mut().filter(|it| it.is_interrupted()) {
             let name = input.name();
             input = input
                 .rewritten(|files| way_back.restore(files))
@@ -144,67 +151,79 @@ impl InPlace {
     /// Returns the undo file, if the recording now differs from the original. After an error, the recording is
     /// the original or as this run found it, unless the error says otherwise.
     pub(crate) fn apply(self, edits: &[Edit], mut progress: impl FnMut(u64)) -> Result<Option<PathBuf>> {
-        let Self { input, undo_path, earlier, mut next_undo, .. } = self;
-        edit::check(edits, &input)?;
-        let (name, sizes) = (input.name(), input.files().iter().map(|file| file.bytes().len() as u64));
-        let starts: Vec<u64> = sizes.scan(0, |sum, size| Some(std::mem::replace(sum, *sum + size))).collect();
-        let in_force = earlier.as_ref().filter(|it| it.applied == Applied::All);
-
-        if journal::changes_of(edits, &input).next().is_none() {
-            if let Some(way_back) = in_force {
-                // The earlier run may have been killed before its writes were durable.
-                input.into_handles().iter().try_for_each(File::sync_data)?;
-                UndoFile::set_done(&way_back.file, true)?;
-                return Ok(Some(undo_path));
-            }
-            if earlier.is_some() {
-                input.into_handles().iter().try_for_each(File::sync_data)?;
-                remove_undo_file(&undo_path)?;
-            }
-            return Ok(None);
+        edit::check(edits, &self.input)?;
+        if journal::changes_of(edits, &self.input).next().is_none() {
+            return self.leave_as_it_is();
         }
-
-        let hash = earlier
-            .as_ref()
-            .map_or_else(|| journal::original_hash([].into_iter(), &input), |it| it.contents.hash);
-        let before = in_force.into_iter().flat_map(|it| it.contents.changes());
-        UndoFile::write(
-            &mut next_undo,
-            &input,
-            hash,
-            journal::combine(before, journal::changes_of(edits, &input)),
-        )?;
-        next_undo.file.sync_all().map_err(|error| next_undo.destination.error(&error))?;
-        let file = next_undo.file.try_clone()?;
-        let next = WayBack { contents: UndoFile::read(&file)?, file, applied: Applied::None };
-
+        let next = self.write_next_undo(edits)?;
+        let Self { input, undo_path, earlier, next_undo, .. } = self;
+        let (path, sizes) =
+            (input.path().to_owned(), input.files().iter().map(|file| file.bytes().len() as u64));
+        let starts: Vec<u64> = sizes.scan(0, |sum, size| Some(mem::replace(sum, *sum + size))).collect();
         let files = input.into_handles();
-        if let Some(way_back) = &earlier {
-            // The new undo file knows the original and the new bytes, not those in between.
-            way_back.restore(&files).with_context(|| half_done(&name))?;
-        }
-        next_undo.commit()?;
 
         let deferred = Deferred::begin();
+        if let Some(way_back) = &earlier {
+            // The new undo file knows the original and the new bytes, not those in between.
+            way_back.restore(&files).with_context(|| half_done(&path))?;
+        }
+        next_undo.commit()?;
         let mut reached = 0;
         let written = journal::write(next.contents.changes(), Direction::Forward, &files, |file, offset| {
             let place = starts[file as usize] + offset;
-            progress(place - std::mem::replace(&mut reached, place));
+            progress(place - mem::replace(&mut reached, place));
             if deferred.signal_waits() { Err(io::Error::other("interrupted")) } else { Ok(()) }
         });
         if let Err(error) = written {
-            next.restore(&files).with_context(|| format!("{error}; {}", half_done(&name)))?;
+            next.restore(&files).with_context(|| half_done(&path))?;
             remove_undo_file(&undo_path)?;
-            let error = super::write_error(Path::new(&name), &error);
-            bail!("{error}; the original recording is intact");
+            bail!("{}; the original recording is intact", write_error(&path, &error));
         }
         // If this fails, readers look at the bytes and find the run complete.
         let _ = UndoFile::set_done(&next.file, true);
         Ok(Some(undo_path))
     }
+
+    /// The earlier run, if its changes are in the recording.
+    fn in_force(&self) -> Option<&WayBack> {
+        self.earlier.as_ref().filter(|it| it.applied == Applied::All)
+    }
+
+    fn leave_as_it_is(self) -> Result<Option<PathBuf>> {
+        if self.in_force().is_some() {
+            return Ok(Some(self.undo_path));
+        }
+        if self.earlier.is_some() {
+            // An `undo` may have been killed before its writes were durable.
+            self.input.into_handles().iter().try_for_each(File::sync_data)?;
+            remove_undo_file(&self.undo_path)?;
+        }
+        Ok(None)
+    }
+
+    /// Writes the way back from `edits` to the first original. It has no name yet.
+    fn write_next_undo(&self, edits: &[Edit]) -> Result<WayBack> {
+        let hash = match &self.earlier {
+            Some(way_back) => way_back.contents.hash,
+            None => journal::original_hash(iter::empty(), &self.input),
+        };
+        let before = self.in_force().into_iter().flat_map(|it| it.contents.changes());
+        let changes = journal::combine(before, journal::changes_of(edits, &self.input));
+        let OutputFile { file, destination, .. } = &self.next_undo;
+        let written = UndoFile::write(file, &self.input, hash, changes).and_then(|()| file.sync_all());
+        written.map_err(|error| destination.error(&error))?;
+        Ok(WayBack { contents: UndoFile::read(file)?, file: file.try_clone()?, applied: Applied::None })
+    }
 }
 
-fn half_done(name: &str) -> String {
+/// A path as it can be pasted into a shell.
+fn quoted(path: &Path) -> String {
+    let name = shown(path);
+    shlex::try_quote(&name).map_or_else(|_| name.clone(), Cow::into_owned)
+}
+
+fn half_done(path: &Path) -> String {
+    let name = quoted(path);
     format!("{name} may be half corrected; when the cause is mended, `ptcorr undo {name}` restores it")
 }
 
@@ -223,7 +242,7 @@ pub(crate) fn undo(path: &Path) -> Result<u64> {
     let changed = way_back.contents.changes().filter(is_changed).count();
     let files = input.into_handles();
     let _deferred = Deferred::begin();
-    way_back.restore(&files).with_context(|| half_done(&name))?;
+    way_back.restore(&files).with_context(|| half_done(path))?;
     remove_undo_file(&undo_path)
         .with_context(|| format!("{name} is restored, but {} cannot be removed", shown(&undo_path)))?;
     Ok(changed as u64)

@@ -9,8 +9,15 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 use signal_hook::{flag, low_level};
 
-/// Unfinished files and folders. Whoever holds the lock keeps a signal from ending the process.
-static UNFINISHED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+/// What a signal has to mind before it ends the process.
+struct Obligations {
+    /// Unfinished files and folders, to be removed.
+    scratch: Vec<PathBuf>,
+    /// How many [`Deferred`] live.
+    deferrals: usize,
+}
+
+static OBLIGATIONS: Mutex<Obligations> = Mutex::new(Obligations { scratch: Vec::new(), deferrals: 0 });
 /// The signal that came, or 0.
 static RECEIVED: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
@@ -21,19 +28,20 @@ pub(crate) fn survive_file_size_limit() {
     ONCE.call_once(|| _ = flag::register(SIGXFSZ, Arc::new(AtomicBool::new(false))));
 }
 
-/// While this lives, a signal waits. It takes effect when this is dropped.
-pub(super) struct Deferred(MutexGuard<'static, Vec<PathBuf>>);
+fn obligations() -> MutexGuard<'static, Obligations> {
+    OBLIGATIONS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// While any of these lives, a signal waits. It takes effect when the last is dropped.
+pub(super) struct Deferred(());
 
 impl Deferred {
     pub(super) fn begin() -> Self {
         static ONCE: Once = Once::new();
         // Without handlers a signal acts like a kill, which the outputs also survive.
         ONCE.call_once(|| _ = watch_signals());
-        Self::lock()
-    }
-
-    fn lock() -> Self {
-        Self(UNFINISHED.lock().unwrap_or_else(PoisonError::into_inner))
+        obligations().deferrals += 1;
+        Self(())
     }
 
     pub(super) fn signal_waits(&self) -> bool {
@@ -43,8 +51,10 @@ impl Deferred {
 
 impl Drop for Deferred {
     fn drop(&mut self) {
-        if self.signal_waits() {
-            self.0.iter().for_each(|path| remove(path));
+        let mut obligations = obligations();
+        obligations.deferrals -= 1;
+        if obligations.deferrals == 0 && self.signal_waits() {
+            obligations.scratch.iter().for_each(|path| remove(path));
             // Dying by the signal itself tells a calling script to stop too.
             let _ = low_level::emulate_default_handler(RECEIVED.load(Ordering::SeqCst) as i32);
         }
@@ -56,7 +66,7 @@ fn watch_signals() -> io::Result<()> {
     let wanted = [SIGHUP, SIGINT, SIGTERM].into_iter().filter(|signal| ignored >> (signal - 1) & 1 == 0);
     let mut signals = Signals::new([0; 0])?;
     let handle = signals.handle();
-    thread::Builder::new().spawn(move || signals.forever().for_each(|_| drop(Deferred::lock())))?;
+    thread::Builder::new().spawn(move || signals.forever().for_each(|_| drop(Deferred::begin())))?;
     for signal in wanted {
         flag::register_usize(signal, Arc::clone(&RECEIVED), signal as usize)?;
         handle.add_signal(signal)?;
@@ -90,10 +100,10 @@ impl Scratch {
         folder: &Path,
         create: impl FnMut(&Path) -> io::Result<T>,
     ) -> io::Result<(Self, T)> {
-        let mut deferred = Deferred::begin();
+        let _deferred = Deferred::begin();
         let made = tempfile::Builder::new().prefix(".ptcorr-unfinished-").make_in(folder, create)?;
         let (made, path) = made.keep()?;
-        deferred.0.push(path.clone());
+        obligations().scratch.push(path.clone());
         Ok((Self(path), made))
     }
 
@@ -104,8 +114,8 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        let mut deferred = Deferred::lock();
+        let _deferred = Deferred::begin();
         remove(&self.0);
-        deferred.0.retain(|path| *path != self.0);
+        obligations().scratch.retain(|path| *path != self.0);
     }
 }
