@@ -122,7 +122,8 @@ fn is_convincing(repeat: Repeat, earlier: &[u8], later: &[u8]) -> Option<bool> {
     )
 }
 
-fn is_varied(bytes: &[u8]) -> bool {
+/// Whether two stretches of trace are unlikely to both be `bytes` by chance.
+pub(crate) fn is_varied(bytes: &[u8]) -> bool {
     // Pairs are hashed to one bit each; a collision only asks for more evidence.
     let mut seen = 0u128;
     bytes.iter().zip(bytes.iter().skip(1)).any(|(&first, &second)| {

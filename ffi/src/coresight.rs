@@ -1,1 +1,7 @@
-//! CoreSight sinks and frames.
+//! Arm CoreSight: sinks, frames and sync points.
+
+mod frames;
+mod sink;
+
+pub use frames::*;
+pub use sink::*;
