@@ -1,3 +1,8 @@
 //! Rings, sinks, frames and stitching.
 
+mod c_api;
+mod frames;
+mod opencsd;
+mod ring;
+mod sink;
 mod snapshot;
