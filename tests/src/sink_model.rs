@@ -1,6 +1,6 @@
 //! Plain models of trace hardware, a byte at a time: a ring's producer, a CoreSight sink, a formatter.
 
-use fastrand::Rng;
+pub use fastrand::Rng;
 
 /// Memory that is written in a circle, with a record of all that ever was.
 pub struct Producer {

@@ -1,10 +1,68 @@
 //! `ptcorr extract`.
 
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use ptcorr_core::coresight::Framing;
+
 use super::Outcome;
+use crate::extract::{self, is_trace_file};
+use crate::input::{Input, Recording};
+use crate::output::OutputFolder;
 
+/// Write the trace out of a recording, one file for each CPU or source, with repeats removed
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+pub(crate) struct Args {
+    /// An Intel PT or CoreSight perf.data, a folder that perf recorded, or - for standard input
+    #[arg(value_name = "IN")]
+    input: PathBuf,
 
-pub(crate) fn run(_: &Args) -> anyhow::Result<Outcome> {
-    anyhow::bail!("extract is not implemented")
+    /// The folder to make
+    #[arg(short, long, value_name = "DIR")]
+    output: PathBuf,
+
+    /// IN is a raw dump of a CoreSight sink: an ETB, ETF or ETR
+    #[arg(long)]
+    coresight: bool,
+
+    /// The dump is from a trace port (TPIU), so it has frame syncs
+    #[arg(long, requires = "coresight")]
+    port: bool,
+
+    /// Replace DIR if it holds an earlier extraction
+    #[arg(long)]
+    overwrite: bool,
+
+    /// Report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(crate) fn run(args: &Args) -> Result<Outcome> {
+    let input = Input::open(&args.input)?;
+    let name = input.name();
+    let folder = OutputFolder::create(&args.output, &input, args.overwrite, is_trace_file)?;
+    let report = if args.coresight {
+        ensure!(!input.is_perf_data(), "{name} is a perf.data, not a raw dump; leave out --coresight");
+        extract::from_dump(&input, if args.port { Framing::Port } else { Framing::Memory }, &folder)?
+    } else {
+        ensure!(
+            input.is_perf_data(),
+            "{name} is not a perf.data; for a raw CoreSight dump add --coresight, and for raw Intel PT use \
+             `ptcorr correlate`"
+        );
+        extract::from_recording(&Recording::new(&input)?, &folder)?
+    };
+    folder.commit()?;
+
+    let mut out = BufWriter::new(io::stdout().lock());
+    if args.json {
+        serde_json::to_writer_pretty(&mut out, &report)?;
+        writeln!(out)?;
+    } else {
+        report.write(&args.output, &mut out)?;
+    }
+    out.flush()?;
+    Ok(Outcome::Done)
 }
