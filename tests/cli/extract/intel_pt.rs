@@ -50,6 +50,28 @@ fn snapshots_lose_their_repeats_and_gaps_start_at_a_psb() {
 }
 
 #[test]
+fn any_chain_of_overlapping_snapshots_gives_the_stream_back() {
+    let mut rng = Rng::with_seed(2);
+    for _ in 0..20 {
+        // The zeros at the snapshots' ends look like perf's padding.
+        let (mut trace, mut windows) = (untimed(1), vec![0..PERIOD; 2]);
+        for _ in 0..12 {
+            for _ in 0..[0, 1, 100][rng.usize(..3)] {
+                trace.extend([0x2d, rng.u8(4..), rng.u8(4..)]);
+            }
+            trace.extend(vec![0; rng.usize(..6)]);
+            windows.push(trace.len().saturating_sub(rng.usize(500..RING))..trace.len());
+            trace.extend([0x2d, rng.u8(4..), 0]);
+        }
+        let out = snapshots(&trace, &windows).extract(&[]);
+        let [stretch] = out.stretches("cpu0.pt")[..] else { panic!("a gap in {windows:?}") };
+        let (kept, padding) = stretch.split_at(windows[13].end);
+        assert_eq!(kept, &trace[..kept.len()]);
+        assert!(padding.len() < 8 && padding.iter().all(|&byte| byte == 0));
+    }
+}
+
+#[test]
 fn a_snapshot_that_reaches_further_back_fills_a_gap() {
     let trace = untimed(20);
     let out = snapshots(&trace, &[1000..1600, 1800..2000, 1400..2400]).extract(&[]);
