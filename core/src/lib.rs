@@ -21,6 +21,7 @@ extern crate std;
 pub mod clock;
 #[cfg(feature = "ring")]
 pub mod coresight;
+pub mod correlate;
 pub mod packet;
 #[cfg(feature = "perf-data")]
 pub mod perf_data;

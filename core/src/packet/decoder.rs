@@ -38,6 +38,8 @@ enum State {
     Carrying(u8),
     /// Looking for a PSB, of which this many bytes have matched.
     Seeking(u8),
+    /// The next byte is no packet.
+    BeforeStrayByte,
 }
 
 /// Decodes one CPU's stream, starting at its first PSB.
@@ -85,7 +87,7 @@ impl Decoder {
     pub const fn pending(&self) -> usize {
         match self.state {
             State::Carrying(len) => len as usize,
-            State::Ready | State::Seeking(_) => 0,
+            State::Ready | State::Seeking(_) | State::BeforeStrayByte => 0,
         }
     }
 
@@ -117,6 +119,11 @@ impl Decoder {
         self.state == State::Ready && self.block == Block::None
     }
 
+    /// Passes over the byte after the last packet, whichever chunk holds it.
+    pub(crate) fn drop_next_byte(&mut self) {
+        self.state = State::BeforeStrayByte;
+    }
+
     /// Passes over bytes that the caller knows to be whole packets.
     #[inline(always)]
     pub(crate) fn skip(&mut self, input: &mut &[u8], len: usize) {
@@ -130,6 +137,11 @@ impl Decoder {
     fn decode_at_an_edge(&mut self, input: &mut &[u8]) -> Option<Item> {
         if let State::Seeking(matched) = self.state {
             return self.seek(input, matched);
+        }
+        if self.state == State::BeforeStrayByte {
+            input.first()?;
+            self.state = State::Ready;
+            self.skip(input, 1);
         }
         let carried = self.pending();
         let mut window = [0; WINDOW];

@@ -9,6 +9,7 @@ mod psb;
 pub use decoder::{Damage, Decoded, Decoder, Packets};
 pub use encode::Encoded;
 pub use parse::Fault;
+pub(crate) use psb::run_len as psb_run_len;
 pub use psb::{PSB, find_psb, rfind_psb};
 
 /// The bits of a timestamp that a TSC packet holds.

@@ -1,0 +1,105 @@
+//! How a guest's TSC follows from the host's.
+
+use core::num::{NonZeroU64, NonZeroU128};
+
+use crate::clock::ticks_between;
+use crate::packet::TSC_MASK;
+
+/// Multipliers have 48 fraction bits, as in the VMCS and in KVM.
+pub(super) const FRACTION_BITS: u32 = 48;
+
+/// Guest TSC = (host TSC x multiplier >> 48) + offset.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct GuestClock {
+    offset: u64,
+    multiplier: NonZeroU64,
+}
+
+impl GuestClock {
+    /// The multiplier of a guest whose TSC runs at the host's rate.
+    pub const UNSCALED: u64 = 1 << FRACTION_BITS;
+    pub(super) const SLOWEST: u64 = Self::UNSCALED >> 4;
+    pub(super) const FASTEST: u64 = Self::UNSCALED << 4;
+
+    /// A clock that runs at the host's rate.
+    pub const fn new(offset: u64) -> Self {
+        Self { offset, multiplier: NonZeroU64::MIN.saturating_add(Self::UNSCALED - 1) }
+    }
+
+    /// A scaled clock, or `None` unless its rate lies between 1/16 and 16 times the host's.
+    pub fn scaled(offset: u64, multiplier: u64) -> Option<Self> {
+        let multiplier = NonZeroU64::new(multiplier)?;
+        (Self::SLOWEST..=Self::FASTEST).contains(&multiplier.get()).then_some(Self { offset, multiplier })
+    }
+
+    /// The offset. A trace shows only its low 56 bits, so a learned one is sign-extended from those.
+    pub const fn offset(self) -> u64 {
+        self.offset
+    }
+
+    /// The multiplier, with 48 fraction bits.
+    pub const fn multiplier(self) -> u64 {
+        self.multiplier.get()
+    }
+
+    /// Whether its rate differs from the host's.
+    pub const fn is_scaled(self) -> bool {
+        self.multiplier.get() != Self::UNSCALED
+    }
+
+    /// The unscaled clock that reads `guest` at host time `host`.
+    pub(super) fn through(host: u64, guest: u64) -> Self {
+        Self::new(ticks_between(host, guest).cast_unsigned())
+    }
+
+    /// Whether the two make the same packets.
+    pub(super) fn same_as(self, other: Self) -> bool {
+        (self.offset ^ other.offset) & TSC_MASK == 0 && self.multiplier == other.multiplier
+    }
+
+    /// How far a host time read from this clock may be off: a slow clock shows one value for several ticks.
+    pub(super) fn resolution(self) -> i64 {
+        ((Self::UNSCALED - 1) / self.multiplier).cast_signed()
+    }
+
+    /// The clock by which each guest value falls `ticks` later in host time.
+    pub(super) fn delayed(self, ticks: i64) -> Self {
+        let guest_ticks = ((i128::from(ticks) * i128::from(self.multiplier.get())) >> FRACTION_BITS) as u64;
+        Self { offset: ticks_between(guest_ticks, self.offset).cast_unsigned(), ..self }
+    }
+
+    /// The first host time at which the guest reads `guest`, in ticks after `origin`.
+    pub(super) fn host_ticks(self, origin: u64, guest: u64) -> i64 {
+        if !self.is_scaled() {
+            return ticks_between(origin.wrapping_add(self.offset), guest);
+        }
+        let scaled = u128::from(origin) * u128::from(self.multiplier.get());
+        let ahead = ticks_between(((scaled >> FRACTION_BITS) as u64).wrapping_add(self.offset), guest);
+        let needed = (i128::from(ahead) << FRACTION_BITS) - i128::from(scaled as u64 & (Self::UNSCALED - 1));
+        let rate = NonZeroU128::from(self.multiplier);
+        if needed > 0 {
+            ((needed.unsigned_abs() - 1) / rate) as i64 + 1
+        } else {
+            -((needed.unsigned_abs() / rate) as i64)
+        }
+    }
+}
+
+/// A guest clock that the user knows.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct GivenOffset {
+    /// The vCPU, as in a VMCS packet. `None` stands for each one that no other entry names.
+    pub vmcs: Option<u64>,
+    /// Its clock. A vCPU whose clock changed may have several entries.
+    pub clock: GuestClock,
+}
+
+impl GivenOffset {
+    /// An entry for one vCPU, or the default.
+    pub const fn new(vmcs: Option<u64>, clock: GuestClock) -> Self {
+        Self { vmcs, clock }
+    }
+}
