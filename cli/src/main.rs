@@ -2,9 +2,12 @@
 
 mod activity;
 mod commands;
+mod correlation;
 mod extract;
 mod input;
 mod output;
+mod progress;
+mod report;
 mod text;
 
 use std::io::{self, Write};
@@ -15,6 +18,7 @@ use clap::Parser;
 use commands::{Cli, Outcome};
 
 fn main() -> ExitCode {
+    output::survive_file_size_limit();
     match Cli::parse().run() {
         Ok(Outcome::Done) => ExitCode::SUCCESS,
         Ok(Outcome::Unsolved) => ExitCode::from(3),

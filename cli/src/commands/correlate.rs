@@ -1,10 +1,101 @@
 //! `ptcorr correlate`.
 
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
 use super::Outcome;
+use crate::correlation::{Correlation, Options, Source};
+use crate::input::{Input, Recording};
+use crate::output::{InPlace, PatchedCopy, shown};
+use crate::progress;
+use crate::report::Report;
 
+/// Rewrite guest timestamps to host time
+///
+/// One run learns each VM's TSC offset and applies it. Without -o or --in-place it only reports.
+/// Exit status: 0 done; 1 failed, and nothing was written; 2 usage; 3 some guest stamps are unsolved.
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+pub(crate) struct Args {
+    /// A perf.data file or folder, a raw Intel PT stream, or - for standard input
+    #[arg(value_name = "IN")]
+    input: PathBuf,
+    /// Write the corrected recording here
+    #[arg(short, long, value_name = "OUT")]
+    output: Option<PathBuf>,
+    /// Replace OUT if it exists
+    #[arg(long, requires = "output")]
+    overwrite: bool,
+    /// Change IN itself, after saving what `ptcorr undo` needs beside it
+    #[arg(long, conflicts_with = "output")]
+    in_place: bool,
+    /// Only report, whatever else is given
+    #[arg(long)]
+    dry_run: bool,
+    /// Report as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    options: Options,
+}
 
-pub(crate) fn run(_: &Args) -> anyhow::Result<Outcome> {
-    anyhow::bail!("correlate is not implemented")
+pub(crate) fn run(args: &Args) -> Result<Outcome> {
+    let (report, outcome) = if args.in_place && !args.dry_run {
+        let ((mut report, outcome), undo_file) = in_place(&args.input, &args.options, |solved| {
+            (Report::new(solved, Some(&args.input)), solved.outcome())
+        })?;
+        report.undo_file = undo_file.as_deref().map(shown);
+        (report, outcome)
+    } else {
+        copy(args, args.output.as_deref().filter(|_| !args.dry_run))?
+    };
+    let mut out = BufWriter::new(io::stdout().lock());
+    let written = if args.json {
+        serde_json::to_writer_pretty(&mut out, &report).map_err(io::Error::from).and_then(|()| writeln!(out))
+    } else {
+        report.write_text(&mut out)
+    };
+    match written.and_then(|()| out.flush()) {
+        // The status tells of the trace, whether or not anyone read the report.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
+        Err(error) if report.output.is_some() => {
+            let _ =
+                writeln!(io::stderr(), "ptcorr: the trace was written, but the report could not be: {error}");
+        }
+        written => written?,
+    }
+    Ok(outcome)
+}
+
+fn copy(args: &Args, output: Option<&Path>) -> Result<(Report, Outcome)> {
+    let input = Input::open(&args.input)?;
+    let source = Source::timed(&input, &args.options.timing)?;
+    let copy = output.map(|path| {
+        source.recording.as_ref().map(Recording::check_rewritable).transpose()?;
+        PatchedCopy::create(path, &input, args.overwrite)
+    });
+    let copy = copy.transpose()?;
+    let solved = Correlation::of(source, &args.options)?;
+    if let Some(copy) = copy {
+        let bar = progress::bar("Writing", solved.source.trace_bytes());
+        copy.write(&input, &solved.edits(), |bytes| bar.inc(bytes))?;
+    }
+    Ok((Report::new(&solved, output), solved.outcome()))
+}
+
+/// Rewrites a recording where it lies. Returns what `describe` makes of it, and the undo file.
+pub(super) fn in_place<T>(
+    path: &Path,
+    options: &Options,
+    describe: impl FnOnce(&Correlation<'_>) -> T,
+) -> Result<(T, Option<PathBuf>)> {
+    let run = InPlace::begin(path)?;
+    let source = Source::timed(run.input(), &options.timing)?;
+    source.recording.as_ref().map(Recording::check_rewritable).transpose()?;
+    let solved = Correlation::of(source, options)?;
+    let (description, edits) = (describe(&solved), solved.edits());
+    let bar = progress::bar("Writing", solved.source.trace_bytes());
+    drop(solved);
+    Ok((description, run.apply(&edits, |bytes| bar.inc(bytes))?))
 }

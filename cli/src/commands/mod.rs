@@ -5,6 +5,8 @@ mod dump;
 mod events;
 mod extract;
 mod info;
+mod inject;
+mod manual;
 mod stats;
 mod timeline;
 mod undo;
@@ -38,6 +40,9 @@ enum Command {
     Events(events::Args),
     Stats(stats::Args),
     Timeline(timeline::Args),
+    Inject(inject::Args),
+    Completions(manual::CompletionsArgs),
+    Man(manual::ManArgs),
 }
 
 impl Cli {
@@ -51,6 +56,9 @@ impl Cli {
             Command::Events(args) => events::run(&args),
             Command::Stats(args) => stats::run(&args),
             Command::Timeline(args) => timeline::run(&args),
+            Command::Inject(args) => inject::run(&args),
+            Command::Completions(args) => manual::completions(&args),
+            Command::Man(args) => manual::man(&args),
         }
     }
 }

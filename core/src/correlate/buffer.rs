@@ -40,7 +40,7 @@ pub struct Buffer<'a> {
     bytes: &'a [u8],
     queue: u32,
     pub(super) flags: BufferFlags,
-    pub(super) reference: Option<u64>,
+    reference: Option<u64>,
     pub(super) joint: Joint,
     /// The position of `bytes[0]`.
     start: u64,
@@ -67,6 +67,16 @@ impl<'a> Buffer<'a> {
     #[must_use]
     pub const fn with_reference(self, reference: Option<u64>) -> Self {
         Self { reference, ..self }
+    }
+
+    /// All of its bytes.
+    pub const fn bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+
+    /// The host TSC at which it was copied.
+    pub const fn reference(&self) -> Option<u64> {
+        self.reference
     }
 
     /// After [`arrange`]: the offsets of the bytes that no earlier buffer holds.

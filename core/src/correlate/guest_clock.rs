@@ -9,7 +9,7 @@ use crate::packet::TSC_MASK;
 pub(super) const FRACTION_BITS: u32 = 48;
 
 /// Guest TSC = (host TSC x multiplier >> 48) + offset.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct GuestClock {
     offset: u64,

@@ -54,7 +54,7 @@ pub fn scan(config: &Config, buffers: &[Buffer<'_>], range: Range<u64>, mut each
         if stop_here.is_some() {
             break;
         }
-        if let Some(reference) = buffer.reference {
+        if let Some(reference) = buffer.reference() {
             let next = buffers.get(index + 1);
             let paused =
                 next.is_some_and(|next| next.continues() && next.flags.contains(BufferFlags::SNAPSHOT));

@@ -38,14 +38,23 @@ pub struct Stretch {
     pub span: Option<(u64, u64)>,
     /// How many stamps it has.
     pub stamps: u64,
+    /// The position of the first; see [`Buffer::locate`](crate::correlate::Buffer::locate).
+    pub position: u64,
 }
 
 impl Stretch {
     /// The stretch of just this stamp.
     pub(super) fn of(stamp: &Stamp, origin: u64, slots: &[ClockSlot]) -> Self {
         let vmcs = stamp.evidence.loaded_vmcs().filter(|_| !stamp.is(Is::STRAY));
-        let mut stretch =
-            Self { vmcs, certainty: Certainty::Unknown, clock: None, interval: None, span: None, stamps: 1 };
+        let mut stretch = Self {
+            vmcs,
+            certainty: Certainty::Unknown,
+            clock: None,
+            interval: None,
+            span: None,
+            stamps: 1,
+            position: stamp.evidence.position,
+        };
         if !stamp.is(Is::TIMED) {
             return stretch;
         }

@@ -1,0 +1,91 @@
+//! `ptcorr inject`: perf's flags and perf's output, for scripts that were written for perf.
+
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use ptcorr_core::correlate::Certainty;
+
+use super::Outcome;
+use super::correlate::in_place;
+use crate::correlation::{Correlation, Offsets, Options, parse_offsets};
+use crate::input::Input;
+use crate::output::shown;
+use crate::text::counted;
+
+/// Correlate in place, with the flags and output of `perf inject --vm-time-correlation`
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The recording
+    #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
+    input: PathBuf,
+    /// `[dry-run] [OFFSET[:VMCS[,VMCS]...]]...`
+    #[arg(long, value_name = "OPTS", required = true, num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "", value_parser = parse_request)]
+    vm_time_correlation: Request,
+    /// Allow FILE to be changed; an undo file is saved beside it
+    #[arg(short, long)]
+    force: bool,
+}
+
+#[derive(Clone)]
+struct Request {
+    dry_run: bool,
+    offsets: Offsets,
+}
+
+fn parse_request(text: &str) -> Result<Request, String> {
+    let offsets = text.trim_start().strip_prefix("dry-run");
+    Ok(Request { dry_run: offsets.is_some(), offsets: parse_offsets(offsets.unwrap_or(text))? })
+}
+
+pub(crate) fn run(args: &Args) -> Result<Outcome> {
+    let Request { dry_run, offsets } = &args.vm_time_correlation;
+    let options = Options { offsets: vec![offsets.clone()], ..Options::default() };
+    let describe = |solved: &Correlation<'_>| (lines(solved), solved.outcome());
+    let ((mut lines, outcome), undo_file) = if *dry_run {
+        (describe(&Correlation::new(&Input::open(&args.input)?, &options)?), None)
+    } else {
+        let file = shown(&args.input);
+        ensure!(
+            args.force,
+            "{file} would be changed in place; add --force, or use `ptcorr correlate {file} -o OUT`"
+        );
+        in_place(&args.input, &options, describe)?
+    };
+    lines
+        .extend(undo_file.map(|undo| format!("# `ptcorr undo` restores the original from {}", shown(&undo))));
+    // perf prints these on standard error. The work is done, so a failure to print is no failure.
+    let _ = lines.iter().try_for_each(|line| writeln!(io::stderr(), "{line}"));
+    Ok(outcome)
+}
+
+/// perf's lines, then comments on what they cannot express; `--offsets` reads it all.
+fn lines(solved: &Correlation<'_>) -> Vec<String> {
+    let stretches = solved.vms.iter().flat_map(|vm| &vm.stretches);
+    let clocks: BTreeSet<(u64, u64, bool, bool)> = stretches
+        .filter_map(|stretch| {
+            let clock = stretch.clock?;
+            Some((stretch.vmcs?, clock.offset(), clock.is_scaled(), stretch.certainty == Certainty::Bounded))
+        })
+        .collect();
+    let clocks: Vec<_> = clocks.into_iter().collect();
+    let mut lines = Vec::new();
+    for vcpu in clocks.chunk_by(|one, other| one.0 == other.0) {
+        let (vmcs, offset, scaled, bounded) = vcpu[0];
+        if vcpu.len() > 1 || scaled {
+            lines.push(format!(
+                "# VMCS {vmcs:#x} has a scaled or changing clock; `ptcorr correlate` shows it"
+            ));
+        } else {
+            lines.push(format!("VMCS: {vmcs:#x}  TSC Offset {offset:#x}"));
+            lines.extend(bounded.then(|| format!("# the offset of VMCS {vmcs:#x} is an estimate")));
+        }
+    }
+    let unsolved = solved.summary.unsolved;
+    lines.extend((unsolved > 0).then(|| format!("# {} could not be solved", counted(unsolved, "stamp"))));
+    let missing = solved.source.recording.iter().flat_map(|recording| &recording.missing);
+    lines.extend(missing.map(|missing| format!("# {missing}")));
+    lines
+}

@@ -1,0 +1,50 @@
+//! A queue's trace in host time, without writing a file.
+
+use ptcorr_core::correlate::Buffer;
+
+use super::{Correlation, SourceQueue};
+
+/// Small, since a reader may hold one piece of every CPU at once.
+const PIECE_BYTES: usize = 64 << 10;
+
+/// Some of a queue's trace, patched. It may start or end inside a packet.
+pub(crate) struct Piece<'c> {
+    pub(crate) bytes: Vec<u8>,
+    /// The position of its first byte. Positions run on from piece to piece, except across a gap.
+    pub(crate) position: u64,
+    /// It does not continue the piece before. False for a queue's first.
+    pub(crate) gap_before: bool,
+    /// A full host TSC from shortly after it, if the recording has one.
+    pub(crate) reference: Option<u64>,
+    /// The positions in it at which the payload of an unsolved stamp starts, one byte into its packet.
+    pub(crate) unsolved: &'c [u64],
+}
+
+impl Correlation<'_> {
+    /// The queue's trace in order, without what snapshots repeat.
+    pub(crate) fn pieces(&self, queue: &SourceQueue) -> impl Iterator<Item = Piece<'_>> + use<'_> {
+        let first = queue.buffers.start;
+        queue.buffers.clone().flat_map(move |index| {
+            let buffer: &Buffer<'_> = &self.source.buffers[index];
+            buffer.fresh().step_by(PIECE_BYTES).map(move |start| {
+                let end = buffer.fresh().end.min(start + PIECE_BYTES);
+                let mut bytes = buffer.bytes()[start..end].to_vec();
+                let patches = &self.patches[index];
+                let from = patches.partition_point(|patch| patch.offset() + 8 <= start as u64);
+                for patch in patches[from..].iter().take_while(|patch| patch.offset() < end as u64) {
+                    patch.apply(&mut bytes, start as u64);
+                }
+                let [from, to] = [start, end].map(|offset| {
+                    self.unsolved.partition_point(|at| *at < buffer.position() + offset as u64)
+                });
+                Piece {
+                    bytes,
+                    position: buffer.position() + start as u64,
+                    gap_before: start == buffer.fresh().start && index > first && !buffer.continues(),
+                    reference: buffer.reference(),
+                    unsolved: &self.unsolved[from..to],
+                }
+            })
+        })
+    }
+}

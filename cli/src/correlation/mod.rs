@@ -1,0 +1,138 @@
+//! A PT recording or raw stream, solved: what every command that needs host time starts from.
+
+mod host_time;
+mod options;
+mod source;
+mod stamps;
+mod vms;
+
+use anyhow::{Result, bail, ensure};
+use ptcorr_core::correlate::{self, Buffer, ClockSlot, Contradiction, Patch, Stretch, Summary};
+use ptcorr_core::packet::Fault;
+
+pub(crate) use host_time::Piece;
+pub(crate) use options::{Offsets, Options, TimingOptions, parse_offsets};
+pub(crate) use source::{Source, SourceQueue, is_raw_pt};
+pub(crate) use vms::Vm;
+
+use crate::commands::Outcome;
+use crate::input::{Input, Owner, Place};
+use crate::output::Edit;
+use crate::report::clock_text;
+
+/// Room for the clocks of 1024 vCPUs that each change their offset many times.
+const MAX_CLOCKS: usize = 1 << 14;
+
+/// Below this size, walking every packet takes no time that anyone would notice.
+const ALWAYS_VERIFY_BELOW: u64 = 16 << 20;
+
+/// A bad packet.
+pub(crate) struct DamageAt {
+    pub(crate) owner: Option<Owner>,
+    pub(crate) place: Place,
+    pub(crate) fault: Fault,
+}
+
+pub(crate) struct Correlation<'a> {
+    pub(crate) source: Source<'a>,
+    pub(crate) summary: Summary,
+    pub(crate) vms: Vec<Vm>,
+    /// Stretches that belong to no known VM: unsolved stamps, and those that only their own TMA solved.
+    pub(crate) loose: Vec<Stretch>,
+    /// The first few bad packets, and how many there are.
+    pub(crate) damage: Vec<DamageAt>,
+    pub(crate) damage_count: u64,
+    /// Every packet was walked, so all damage is known.
+    pub(crate) verified: bool,
+    pub(crate) has_given_offsets: bool,
+    /// For each buffer.
+    patches: Vec<Vec<Patch>>,
+    /// The positions of the unsolved stamps, in order.
+    unsolved: Vec<u64>,
+}
+
+impl<'a> Correlation<'a> {
+    /// Fails if the input has no timed PT trace, or contradicts a given offset.
+    pub(crate) fn new(input: &'a Input, options: &Options) -> Result<Self> {
+        Self::of(Source::timed(input, &options.timing)?, options)
+    }
+
+    pub(crate) fn of(source: Source<'a>, options: &Options) -> Result<Self> {
+        let given = options.given();
+        let mut config = source.config;
+        config.trust_offsets = options.trust_offsets;
+        config.verify = options.verify || source.trace_bytes() < ALWAYS_VERIFY_BELOW;
+        loop {
+            let mut found = stamps::find(&source, &config, options.threads)?;
+            let mut clocks = vec![ClockSlot::EMPTY; (found.stamps.len() + given.len()).min(MAX_CLOCKS)];
+            let solution = correlate::solve(&config, &given, &mut found.stamps, &mut clocks);
+            let summary = solution.summary();
+            if !config.verify && (summary.wants_verify || found.damage_count > 0) {
+                config.verify = true;
+                continue;
+            }
+            if let Some(contradiction) = solution.contradiction() {
+                bail!(refusal(&contradiction));
+            }
+            let stamps = summary.host + summary.rewritten + summary.unchanged + summary.unsolved;
+            ensure!(
+                stamps > 0 || source.recording.is_some() || options.allow_untimed,
+                "{} has no TSC packets, so it has no timestamps; record again with TSC enabled",
+                source.input.name()
+            );
+            let (vms, loose) = vms::group(&source, solution.stretches().collect())?;
+            let damage = found.damage.iter().filter_map(|damage| {
+                let (buffer, offset) = Buffer::locate(&source.buffers, damage.offset)?;
+                Some(DamageAt {
+                    owner: source.owner_of(buffer),
+                    place: source.place(buffer, offset as u64),
+                    fault: damage.fault,
+                })
+            });
+            return Ok(Self {
+                summary,
+                vms,
+                loose,
+                damage: damage.collect(),
+                damage_count: found.damage_count,
+                verified: config.verify,
+                has_given_offsets: !given.is_empty(),
+                patches: source.buffers.iter().map(|buffer| solution.patches(buffer).collect()).collect(),
+                unsolved: solution.unsolved().collect(),
+                source,
+            });
+        }
+    }
+
+    pub(crate) fn outcome(&self) -> Outcome {
+        if self.summary.unsolved > 0 { Outcome::Unsolved } else { Outcome::Done }
+    }
+
+    /// The changes to the input's files, in order. Trace in compressed records has none.
+    pub(crate) fn edits(&self) -> Vec<Edit> {
+        let mut edits = Vec::with_capacity(self.patches.iter().map(Vec::len).sum());
+        for (buffer, patches) in self.patches.iter().enumerate() {
+            for patch in patches {
+                if let Place::File { file, offset } = self.source.place(buffer, patch.offset()) {
+                    edits.push(Edit::new(file, offset, patch.bytes()));
+                }
+            }
+        }
+        edits.sort();
+        edits
+    }
+}
+
+fn refusal(Contradiction { given, shown, .. }: &Contradiction) -> String {
+    let vcpu = shown.vmcs.map_or_else(|| "a vCPU".to_owned(), |vmcs| format!("VMCS {vmcs:#x}"));
+    let evidence = match (shown.interval, shown.clock) {
+        (Some((least, greatest)), _) => format!("an offset from {least:#x} to {greatest:#x}"),
+        (None, Some(clock)) => clock_text(clock),
+        (None, None) => "another".to_owned(),
+    };
+    format!(
+        "the trace contradicts the offset {} given for {vcpu}: it shows {evidence}. Leave the offset out to have it \
+         learned, or add --trust-offsets to apply it regardless",
+        clock_text(*given)
+    )
+}

@@ -1,0 +1,17 @@
+//! Progress bars, which appear only on a terminal and only for long work.
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+/// Less than this is done before anyone could read a bar.
+const LONG_WORK_BYTES: u64 = 128 << 20;
+
+/// A bar on standard error that counts bytes, and clears itself when dropped.
+pub(crate) fn bar(task: &'static str, bytes: u64) -> ProgressBar {
+    if bytes < LONG_WORK_BYTES {
+        return ProgressBar::hidden();
+    }
+    let style =
+        ProgressStyle::with_template("{msg:9} {wide_bar} {binary_bytes} of {binary_total_bytes}, {eta} left");
+    let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
+    ProgressBar::new(bytes).with_style(style).with_message(task).with_finish(ProgressFinish::AndClear)
+}
