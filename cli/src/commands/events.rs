@@ -1,10 +1,30 @@
 //! `ptcorr events`.
 
+use std::io::{self, BufWriter, Write};
+
+use anyhow::Result;
+
 use super::Outcome;
+use crate::activity::{Source, SourceArgs, write_notes};
 
+/// List VM entries and exits, or pKVM events, in time order on each CPU
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+pub(crate) struct Args {
+    /// Print one JSON object a line
+    #[arg(long)]
+    json: bool,
 
-pub(crate) fn run(_: &Args) -> anyhow::Result<Outcome> {
-    anyhow::bail!("events is not implemented")
+    #[command(flatten)]
+    source: SourceArgs,
+}
+
+pub(crate) fn run(args: &Args) -> Result<Outcome> {
+    let input = args.source.open()?;
+    let source = Source::new(&input, &args.source)?;
+    let mut out = BufWriter::new(io::stdout().lock());
+    let notes = source.events(args.json, &mut out)?;
+    out.flush()?;
+    // Apart from the events, so that every line of the output is one.
+    write_notes(&mut io::stderr().lock(), &notes)?;
+    Ok(source.outcome())
 }

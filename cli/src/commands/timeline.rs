@@ -1,10 +1,41 @@
 //! `ptcorr timeline`.
 
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+
+use anyhow::Result;
+
 use super::Outcome;
+use crate::activity::{Source, SourceArgs, write_notes};
+use crate::output::{OutputFile, shown};
+use crate::text::counted;
 
+/// Write a Perfetto trace of when each guest, or pKVM, ran
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+pub(crate) struct Args {
+    /// The trace to write, such as vm.pftrace
+    #[arg(short, long, value_name = "OUT")]
+    output: PathBuf,
 
-pub(crate) fn run(_: &Args) -> anyhow::Result<Outcome> {
-    anyhow::bail!("timeline is not implemented")
+    /// Replace OUT if it exists
+    #[arg(long)]
+    overwrite: bool,
+
+    #[command(flatten)]
+    source: SourceArgs,
+}
+
+pub(crate) fn run(args: &Args) -> Result<Outcome> {
+    let input = args.source.open()?;
+    let mut file = OutputFile::create(&args.output, &input, args.overwrite)?;
+    let source = Source::new(&input, &args.source)?;
+    let drawn = source.timeline(BufWriter::with_capacity(1 << 18, &mut file))?;
+    file.commit()?;
+
+    let mut out = BufWriter::new(io::stdout().lock());
+    let (slices, path) = (counted(drawn.slices, "slice"), shown(&args.output));
+    writeln!(out, "wrote {slices} to {path}; open it at https://ui.perfetto.dev")?;
+    write_notes(&mut out, &drawn.notes)?;
+    out.flush()?;
+    Ok(source.outcome())
 }

@@ -1,0 +1,4 @@
+//! Perfetto's trace format.
+
+pub(crate) mod read;
+pub(crate) mod write;
