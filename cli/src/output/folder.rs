@@ -73,6 +73,8 @@ impl OutputFolder {
     fn publish(&self) -> io::Result<()> {
         let (finished, target) = (self.scratch.path(), &self.destination.path);
         sync_tree(finished)?;
+        // A signal empties the folder, which must not get its name meanwhile.
+        let _deferred = Deferred::begin();
         match fs::rename(finished, target) {
             Err(_) if self.destination.overwrite && self.destination.existing().is_some() => self.swap()?,
             renamed => renamed?,
@@ -86,7 +88,6 @@ impl OutputFolder {
         match renameat_with(CWD, finished, CWD, target, RenameFlags::EXCHANGE) {
             Err(Errno::INVAL | Errno::NOSYS) => {
                 let (old, ()) = Scratch::create(self.destination.folder(), create_private_folder)?;
-                let _deferred = Deferred::begin();
                 fs::rename(target, old.path())?;
                 fs::rename(finished, target).inspect_err(|_| _ = fs::rename(old.path(), target))
             }

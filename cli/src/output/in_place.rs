@@ -35,11 +35,11 @@ pub(crate) fn refuse_if_interrupted(input: &Input) -> Result<()> {
     {
         Input::open(folder)?;
     }
+    let Some(file) = unfinished(location) else { return Ok(()) };
+    let undo = read_undo_file(&file, &undo_path(location))
+        .with_context(|| format!("an in-place run may have left {} half corrected", input.name()))?;
     // The undo file may be left from an earlier recording of the same name, so the bytes decide.
-    if let Some(undo) = unfinished(location).and_then(|file| UndoFile::read(&file).ok())
-        && undo.has_sizes_of(input)
-        && journal::how_far(undo.changes(), input) == Some(Applied::Some)
-    {
+    if undo.has_sizes_of(input) && journal::how_far(undo.changes(), input) == Some(Applied::Some) {
         let name = quoted(if input.path() == "-" { location } else { input.path() });
         bail!(
             "an in-place run on {name} was interrupted, so it is half corrected; finish with `ptcorr correlate \
@@ -47,6 +47,15 @@ pub(crate) fn refuse_if_interrupted(input: &Input) -> Result<()> {
         );
     }
     Ok(())
+}
+
+fn read_undo_file(file: &File, path: &Path) -> Result<UndoFile> {
+    UndoFile::read(file).map_err(|error| {
+        anyhow!(
+            "cannot use the undo file {}: {error}; nothing was changed; to do without it, move it away",
+            shown(path)
+        )
+    })
 }
 
 /// An undo file that is proven to belong to the input.
@@ -58,14 +67,11 @@ struct WayBack {
 
 impl WayBack {
     fn find(path: &Path, input: &Input) -> Result<Option<Self>> {
-        let cannot_use = || format!("cannot use the undo file {}", shown(path));
         let file = match UndoFile::open(path, true) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            opened => opened.with_context(cannot_use)?,
+            opened => opened.with_context(|| format!("cannot open the undo file {}", shown(path)))?,
         };
-        let contents = UndoFile::read(&file)
-            .map_err(|error| anyhow!("{error}; nothing was changed; to do without it, move it away"))
-            .with_context(cannot_use)?;
+        let contents = read_undo_file(&file, path)?;
         let applied = journal::how_far(contents.changes(), input)
             .filter(|_| contents.has_sizes_of(input))
             .filter(|_| journal::original_hash(contents.changes(), input) == contents.hash);
