@@ -167,6 +167,11 @@ impl Input {
         self.files[0].bytes()
     }
 
+    /// The length of all its [`files`](Self::files), which is what the progress of writing counts up to.
+    pub(crate) fn size(&self) -> u64 {
+        self.files.iter().map(|file| file.bytes().len() as u64).sum()
+    }
+
     pub(crate) fn is_perf_data(&self) -> bool {
         perf_data::File::has_magic(self.bytes())
     }

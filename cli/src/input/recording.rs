@@ -127,8 +127,8 @@ impl<'a> Recording<'a> {
         let mut buffers = self.queues.iter().flat_map(|queue| &queue.buffers);
         ensure!(
             buffers.all(|buffer| buffer.place != Place::Compressed),
-            "the trace of {} lies inside compressed records, where it cannot be rewritten; expand it first \
-             with `perf inject -i IN -o OUT`, or record without -z",
+            "the trace of {} lies inside compressed records, where it cannot be rewritten; record without \
+             -z, or have `ptcorr extract` write it out in host time",
             self.data.input.name()
         );
         Ok(())

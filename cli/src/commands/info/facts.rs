@@ -1,4 +1,4 @@
-//! What `info` reports. The field names are its JSON, and texts from the recording are already escaped.
+//! What `info` says of a perf.data. The field names are its JSON, and texts from the recording are already escaped.
 
 use anyhow::Result;
 use ptcorr_core::perf_data::{
@@ -11,11 +11,9 @@ use crate::text::{Escaped, Hex};
 
 #[derive(Serialize)]
 pub(super) struct Facts {
-    pub(super) input: String,
     pub(super) form: &'static str,
     pub(super) byte_order: &'static str,
     pub(super) compressed: bool,
-    pub(super) bytes: u64,
     pub(super) machine: Machine,
     pub(super) records: u64,
     pub(super) lost_records: u64,
@@ -142,7 +140,6 @@ impl Facts {
             .zip(samples)
             .map(|(attr, samples)| Event::new(attr, names.next(), arch, samples));
         Ok(Self {
-            input: input.name(),
             form: match data.header.completeness() {
                 _ if input.is_folder() => "folder",
                 Completeness::Pipe => "pipe",
@@ -154,7 +151,6 @@ impl Facts {
                 "little-endian"
             },
             compressed,
-            bytes: input.files().iter().map(|file| file.bytes().len() as u64).sum(),
             machine: Machine::new(recording),
             records,
             lost_records,

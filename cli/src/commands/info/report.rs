@@ -4,17 +4,24 @@ use std::io::{self, Write};
 
 use indicatif::HumanBytes;
 
+use super::Info;
 use super::facts::{Event, Facts, IntelPt, Machine, QueueFacts, TraceFacts};
 use crate::text::counted;
 
-pub(super) fn write(facts: &Facts, out: &mut impl Write) -> io::Result<()> {
-    let Facts { input, form, byte_order, .. } = facts;
-    let compressed = if facts.compressed { ", compressed" } else { "" };
-    writeln!(
-        out,
-        "{input}: perf.data in {form} form, {byte_order}{compressed}, {}",
-        HumanBytes(facts.bytes)
-    )?;
+pub(super) fn write(info: &Info, out: &mut impl Write) -> io::Result<()> {
+    let (input, size) = (&info.input, HumanBytes(info.bytes));
+    match &info.perf_data {
+        Some(facts @ Facts { form, byte_order, .. }) => {
+            let compressed = if facts.compressed { ", compressed" } else { "" };
+            writeln!(out, "{input}: perf.data in {form} form, {byte_order}{compressed}, {size}")?;
+            write_perf_data(facts, out)?;
+        }
+        None => writeln!(out, "{input}: raw Intel PT stream, {size}")?,
+    }
+    line("Guest time", [info.guest_time.as_ref().map(ToString::to_string)], out)
+}
+
+fn write_perf_data(facts: &Facts, out: &mut impl Write) -> io::Result<()> {
     write_machine(&facts.machine, out)?;
     let seconds = |ns: u64| format!("{}.{:06}", ns / 1_000_000_000, ns % 1_000_000_000 / 1000);
     let time = facts.time.as_ref().map(|time| {
