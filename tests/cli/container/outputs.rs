@@ -1,0 +1,88 @@
+//! Where `-o` may write, and who may read the result.
+
+use std::fs;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+
+use super::trace::{OFFSET, original_and_corrected};
+use super::{Sandbox, assert_says};
+use crate::run::ExpectStatus;
+
+#[test]
+fn an_existing_output_is_replaced_only_on_request() {
+    let [original, corrected] = original_and_corrected();
+    let sandbox = Sandbox::with_input(&original);
+    sandbox.write("out", b"precious");
+    assert_says(&sandbox.ptcorr("correlate in -o out").exits(1).stderr, "--overwrite");
+    sandbox.assert_holds("out", b"precious");
+    sandbox.ptcorr("correlate in -o out --overwrite").exits(0);
+    sandbox.assert_holds("out", &corrected);
+    assert_eq!(sandbox.names(), "in out");
+}
+
+#[test]
+fn the_input_is_never_the_output() {
+    let [original, _] = original_and_corrected();
+    let sandbox = Sandbox::with_input(&original);
+    sandbox.shell("ln in hard && ln -s in soft && ln -s . here").exits(0);
+    for arguments in ["in -o in", "in -o hard", "in -o soft", "soft -o here/in", "- <in -o in"] {
+        let refused = sandbox.shell(&format!("$PTCORR correlate {arguments} --overwrite")).exits(1);
+        assert_says(&refused.stderr, "is the input itself");
+    }
+    assert_says(&sandbox.ptcorr("correlate in -o in.ptcorr-undo --overwrite").exits(1).stderr, "undo file");
+    sandbox.assert_holds("in", &original);
+    assert_eq!(sandbox.names(), "hard here in soft");
+}
+
+#[test]
+fn only_a_regular_file_is_replaced() {
+    let sandbox = Sandbox::with_input(&original_and_corrected()[0]);
+    sandbox.shell("mkfifo fifo && mkdir folder").exits(0);
+    for (output, phrase) in [
+        ("fifo", "not a regular file"),
+        ("folder", "is a folder"),
+        ("-", "standard output"),
+        ("no/out", "make its folder"),
+    ] {
+        assert_says(
+            &sandbox.ptcorr(&format!("correlate in --overwrite -o {output}")).exits(1).stderr,
+            phrase,
+        );
+    }
+    assert!(fs::metadata(sandbox.path("fifo")).unwrap().file_type().is_fifo());
+    assert_eq!(sandbox.names(), "fifo folder in");
+}
+
+#[test]
+fn only_a_recording_folder_is_replaced() {
+    let sandbox = Sandbox::with_folder();
+    sandbox.write("home/thesis", b"precious");
+    sandbox.write("out/data.7", b"stale");
+    for (arguments, phrase) in [
+        ("home --overwrite", "holds thesis"),
+        ("in/sub --overwrite", "inside the input"),
+        (". --overwrite", "holds the input"),
+        ("out", "already exists"),
+    ] {
+        assert_says(&sandbox.ptcorr(&format!("correlate in -o {arguments}")).exits(1).stderr, phrase);
+    }
+    sandbox.ptcorr("correlate in -o out --overwrite").exits(0);
+    sandbox.assert_holds_folder("out", 0);
+    sandbox.assert_holds_folder("in", OFFSET);
+    sandbox.assert_holds("home/thesis", b"precious");
+    assert_eq!(sandbox.names(), "home in out");
+}
+
+#[test]
+fn outputs_are_private_whatever_the_umask() {
+    let mode = |sandbox: &Sandbox, name| fs::metadata(sandbox.path(name)).unwrap().mode() & 0o7777;
+    let sandbox = Sandbox::with_input(&original_and_corrected()[0]);
+    let script = "umask 0; : >out; chmod 440 in && $PTCORR correlate in -o out --overwrite && chmod 640 in \
+                  && $PTCORR correlate in --in-place";
+    sandbox.shell(script).exits(0);
+    assert_eq!(["out", "in", "in.ptcorr-undo"].map(|name| mode(&sandbox, name)), [0o400, 0o640, 0o600]);
+
+    let sandbox = Sandbox::with_folder();
+    sandbox.shell("umask 0; $PTCORR correlate in -o out").exits(0);
+    let names = ["out", "out/data", "out/kcore_dir", "out/kcore_dir/kallsyms"];
+    assert_eq!(names.map(|name| mode(&sandbox, name)), [0o700, 0o600, 0o700, 0o600]);
+}
