@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use ptcorr_core::coresight::Framing;
 
 use super::Outcome;
+use crate::correlation::Options;
 use crate::extract::{self, is_trace_file};
 use crate::input::{Input, Recording};
 use crate::output::OutputFolder;
@@ -23,7 +24,7 @@ pub(crate) struct Args {
     output: PathBuf,
 
     /// IN is a raw dump of a CoreSight sink: an ETB, ETF or ETR
-    #[arg(long)]
+    #[arg(long, conflicts_with = "offsets")]
     coresight: bool,
 
     /// The dump is from a trace port (TPIU), so it has frame syncs
@@ -37,6 +38,9 @@ pub(crate) struct Args {
     /// Report as JSON
     #[arg(long)]
     json: bool,
+
+    #[command(flatten)]
+    correlation: Options,
 }
 
 pub(crate) fn run(args: &Args) -> Result<Outcome> {
@@ -52,7 +56,7 @@ pub(crate) fn run(args: &Args) -> Result<Outcome> {
             "{name} is not a perf.data; for a raw CoreSight dump add --coresight, and for raw Intel PT use \
              `ptcorr correlate`"
         );
-        extract::from_recording(&Recording::new(&input)?, &folder)?
+        extract::from_recording(&Recording::new(&input)?, &args.correlation, &folder)?
     };
     folder.commit()?;
 
@@ -64,5 +68,5 @@ pub(crate) fn run(args: &Args) -> Result<Outcome> {
         report.write(&args.output, &mut out)?;
     }
     out.flush()?;
-    Ok(Outcome::Done)
+    Ok(report.outcome())
 }

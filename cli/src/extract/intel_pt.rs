@@ -4,30 +4,37 @@ use anyhow::{Result, ensure};
 use ptcorr_core::packet::{Decoder, PSB, find_psb, rfind_psb};
 
 use super::file::{TraceFile, queue_names};
-use super::report::{FileReport, Kind, Report};
-use super::stitch::stitch;
+use super::report::{FileReport, GuestStamps, Kind, Report};
+use super::stitch::{Piece, stitch};
+use crate::correlation::{Correlation, Options, Source, SourceQueue};
 use crate::input::Recording;
 use crate::output::OutputFolder;
 
-/// Trace is copied, to be corrected, this much at a time.
-const CHUNK: usize = 1 << 20;
-
-pub(super) fn from_recording(recording: &Recording<'_>, folder: &OutputFolder) -> Result<Report> {
-    recording.intel_pt()?;
+pub(super) fn from_recording(
+    recording: &Recording<'_>,
+    options: &Options,
+    folder: &OutputFolder,
+) -> Result<Report> {
+    let correlation = Correlation::of(Source::new(recording.data.input, &options.timing)?, options)?;
     let mut report = Report::new(Kind::IntelPt);
-    for (queue, name) in recording.queues.iter().zip(queue_names(&recording.queues)) {
+    let summary = correlation.summary;
+    report.guest_stamps = Some(GuestStamps {
+        rewritten: summary.rewritten,
+        estimated: summary.estimated,
+        unsolved: summary.unsolved,
+    });
+    let queues = recording.queues.iter().zip(&correlation.source.queues);
+    for ((queue, solved), name) in queues.zip(queue_names(&recording.queues)) {
         let mut file = TraceFile::new(folder, FileReport::new(format!("{name}.pt"), Some(queue.owner), None));
         let stitched = stitch(queue);
         report.repeated_bytes += stitched.repeated;
-        for stretch in stitched.stretches {
-            let mut packets = WholePackets::new(&mut file);
-            for piece in stretch {
-                let buffer = &queue.buffers[piece.buffer];
-                for chunk in buffer.bytes[piece.range].chunks(CHUNK) {
-                    packets.write(chunk)?;
-                }
+        let trace = HostTime { correlation: &correlation, first_buffer: solved.buffers.start };
+        for stretch in &stitched.stretches {
+            for stretch in stretch.chunk_by(|_, next| trace.can_continue_into(next)) {
+                let mut packets = WholePackets::new(&mut file);
+                stretch.iter().try_for_each(|piece| trace.write(piece, &mut packets))?;
+                report.undecodable_bytes += packets.finish()?;
             }
-            report.undecodable_bytes += packets.finish()?;
         }
         report.files.extend(file.finish()?);
     }
@@ -38,6 +45,36 @@ pub(super) fn from_recording(recording: &Recording<'_>, folder: &OutputFolder) -
         recording.data.input.name()
     );
     Ok(report)
+}
+
+/// One queue's corrected bytes.
+struct HostTime<'a> {
+    correlation: &'a Correlation<'a>,
+    first_buffer: usize,
+}
+
+impl HostTime<'_> {
+    /// Where correlation saw a gap, it began again at a PSB. Guest stamps before that are still guest time.
+    fn can_continue_into(&self, piece: &Piece) -> bool {
+        let summary = &self.correlation.summary;
+        let has_guests = summary.saw_guest || summary.rewritten + summary.unsolved > 0;
+        let buffer = &self.correlation.source.buffers[self.first_buffer + piece.buffer];
+        let bytes = buffer.bytes();
+        let unscanned = || bytes[..find_psb(bytes).unwrap_or(bytes.len())].iter().skip(piece.range.start);
+        !has_guests || buffer.continues() || unscanned().all(|&byte| byte == 0)
+    }
+
+    fn write(&self, piece: &Piece, packets: &mut WholePackets<'_, '_>) -> Result<()> {
+        let index = self.first_buffer + piece.buffer;
+        let position = self.correlation.source.buffers[index].position();
+        for part in self.correlation.pieces(&SourceQueue { owner: None, buffers: index..index + 1 }) {
+            let offset = (part.position - position) as usize;
+            let [start, end] = [piece.range.start, piece.range.end]
+                .map(|at| at.saturating_sub(offset).min(part.bytes.len()));
+            packets.write(&part.bytes[start..end])?;
+        }
+        Ok(())
+    }
 }
 
 /// Writes one stretch from its first PSB to its last whole packet, so that no packet spans a gap.

@@ -13,12 +13,17 @@ pub(crate) use coresight::from_dump;
 pub(crate) use file::is_trace_file;
 use report::Report;
 
+use crate::correlation::Options;
 use crate::input::{Recording, Trace};
 use crate::output::OutputFolder;
 use crate::text::counted;
 
 /// Fills `folder`, or says why there is nothing to put in it.
-pub(crate) fn from_recording(recording: &Recording<'_>, folder: &OutputFolder) -> Result<Report> {
+pub(crate) fn from_recording(
+    recording: &Recording<'_>,
+    options: &Options,
+    folder: &OutputFolder,
+) -> Result<Report> {
     let name = recording.data.input.name();
     let mut report = match recording.trace {
         Trace::CoreSight(_) => coresight::from_recording(recording, folder)?,
@@ -30,7 +35,7 @@ pub(crate) fn from_recording(recording: &Recording<'_>, folder: &OutputFolder) -
         Trace::Other(kind) => {
             bail!("{name} holds AUX trace of type {kind}; only Intel PT and CoreSight can be extracted")
         }
-        _ => intel_pt::from_recording(recording, folder)?,
+        _ => intel_pt::from_recording(recording, options, folder)?,
     };
     report.notes.extend(recording.missing.iter().cloned());
     if recording.losses > 0 {

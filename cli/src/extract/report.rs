@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
+use crate::commands::Outcome;
 use crate::input::Owner;
 use crate::output::shown;
 use crate::text::{Hex, counted};
@@ -27,7 +28,34 @@ pub(crate) struct Report {
     pub(super) repeated_bytes: u64,
     /// Left out because the start of the trace or a gap took what a decoder needs to read them.
     pub(super) undecodable_bytes: u64,
+    /// `None` for CoreSight.
+    pub(super) guest_stamps: Option<GuestStamps>,
     pub(super) notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub(super) struct GuestStamps {
+    pub(super) rewritten: u64,
+    pub(super) estimated: u64,
+    pub(super) unsolved: u64,
+}
+
+impl GuestStamps {
+    fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        if self.rewritten > 0 {
+            let estimates =
+                if self.estimated > 0 { format!(", {} by estimate", self.estimated) } else { String::new() };
+            writeln!(out, "Put {} in host time{estimates}", counted(self.rewritten, "guest stamp"))?;
+        }
+        if self.unsolved > 0 {
+            let count = counted(self.unsolved, "stamp");
+            writeln!(
+                out,
+                "Left {count} unsolved, perhaps in guest time; `ptcorr correlate` shows which, and --offsets can solve them"
+            )?;
+        }
+        Ok(())
+    }
 }
 
 #[derive(Serialize)]
@@ -82,7 +110,22 @@ impl FileReport {
 
 impl Report {
     pub(super) fn new(trace: Kind) -> Self {
-        Self { trace, files: Vec::new(), repeated_bytes: 0, undecodable_bytes: 0, notes: Vec::new() }
+        Self {
+            trace,
+            files: Vec::new(),
+            repeated_bytes: 0,
+            undecodable_bytes: 0,
+            guest_stamps: None,
+            notes: Vec::new(),
+        }
+    }
+
+    pub(crate) fn outcome(&self) -> Outcome {
+        if self.guest_stamps.as_ref().is_some_and(|stamps| stamps.unsolved > 0) {
+            Outcome::Unsolved
+        } else {
+            Outcome::Done
+        }
     }
 
     pub(crate) fn write(&self, folder: &Path, out: &mut impl Write) -> io::Result<()> {
@@ -107,6 +150,7 @@ impl Report {
                 writeln!(out, "Left out {} {why}", counted(bytes, "byte"))?;
             }
         }
+        self.guest_stamps.iter().try_for_each(|stamps| stamps.write(out))?;
         self.notes.iter().try_for_each(|note| writeln!(out, "Note: {note}"))
     }
 }

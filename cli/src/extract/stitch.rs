@@ -6,6 +6,9 @@ use ptcorr_core::snapshot::{Repeat, overlap, overlap_at};
 
 use crate::input::{Buffer, Queue};
 
+/// In a corrected file a snapshot may begin inside a timestamp, which then differs from its first copy.
+const UNMATCHED_HEAD: usize = 8;
+
 /// Bytes of a buffer that no piece before has.
 pub(super) struct Piece {
     /// The buffer's index in its queue.
@@ -56,19 +59,22 @@ pub(super) fn stitch(queue: &Queue<'_>) -> Stitched {
 fn place_snapshot(stretches: &mut Vec<Vec<Placed>>, queue: &Queue<'_>, later: &Buffer<'_>) -> Option<usize> {
     loop {
         let last = stretches.last_mut()?.last_mut()?;
-        let repeat = repeat_between(&queue.buffers[last.buffer], later)?;
-        if let Some(start) = (last.start + repeat.in_earlier().start).checked_sub(repeat.in_later().start) {
-            last.end = last.start + repeat.in_earlier().end;
+        let (earlier_end, later_end) = meeting_point(&queue.buffers[last.buffer], later)?;
+        if let Some(start) = (last.start + earlier_end).checked_sub(later_end) {
+            last.end = last.start + earlier_end;
             return Some(start);
         }
         stretches.pop();
     }
 }
 
-/// Offsets come first, as only they can join snapshots that merely touch. Intel PT's fail once it wraps.
-fn repeat_between(earlier: &Buffer<'_>, later: &Buffer<'_>) -> Option<Repeat> {
-    let by_offsets = overlap_at(earlier.bytes, earlier.aux_offset, later.bytes, later.aux_offset);
-    by_offsets.repeat().or_else(|| overlap(earlier.bytes, later.bytes).repeat())
+/// The offset in each snapshot of the earlier one's true end.
+fn meeting_point(earlier: &Buffer<'_>, later: &Buffer<'_>) -> Option<(usize, usize)> {
+    let ends = |repeat: Repeat, skipped| (repeat.in_earlier().end, skipped + repeat.in_later().end);
+    // Only offsets can join snapshots that merely touch, but Intel PT's fail once its ring wraps.
+    let by_offsets = overlap_at(earlier.bytes, earlier.aux_offset, later.bytes, later.aux_offset).repeat();
+    let by_bytes = || overlap(earlier.bytes, later.bytes.get(UNMATCHED_HEAD..)?).repeat();
+    by_offsets.map(|repeat| ends(repeat, 0)).or_else(|| by_bytes().map(|repeat| ends(repeat, UNMATCHED_HEAD)))
 }
 
 fn pieces(stretch: &[Placed]) -> Vec<Piece> {

@@ -183,9 +183,7 @@ fn stretch_facts(stretch: &Stretch) -> Option<StretchFacts> {
 fn damage_facts(source: &Source<'_>, damage: &DamageAt) -> DamageFacts {
     let (file, offset) = match damage.place {
         Place::File { file: 0, offset } => (None, Some(Hex(offset))),
-        Place::File { file, offset } => {
-            (Some(source.input.file_name(file)), Some(Hex(offset)))
-        }
+        Place::File { file, offset } => (Some(source.input.file_name(file)), Some(Hex(offset))),
         Place::Compressed => (None, None),
     };
     let (cpu, tid) = match damage.owner {

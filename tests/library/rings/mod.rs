@@ -4,5 +4,6 @@ mod c_api;
 mod frames;
 mod opencsd;
 mod ring;
+mod seam;
 mod sink;
 mod snapshot;
