@@ -1,12 +1,13 @@
 use std::fs;
 use std::ops::Range;
 
-use ptcorr_core::packet::PSB;
+use ptcorr_core::packet::{PSB, Packet};
 use ptcorr_tests::outside;
 use ptcorr_tests::perf_writer::{Layout, PtSetup, PtWriter};
 use ptcorr_tests::sink_model::Rng;
 
 use super::{Job, libipt};
+use crate::run::{ExpectStatus, ptcorr};
 
 const PERIOD: usize = 200;
 const RING: usize = 1000;
@@ -90,6 +91,70 @@ fn buffers_are_joined_and_a_packet_cut_by_a_loss_is_left_out() {
     let out = Job::new(&writer.finish()).extract(&[]);
     assert_eq!(out.stretches("thread7000.pt"), [&trace[..623], &trace[1200..]]);
     assert_eq!(out.stretches("thread7001.pt"), [&trace[..PERIOD]]);
+}
+
+const HOST: u64 = 0x0001_2345_6789_abcd;
+const OFFSET: u64 = 0x0011_1111_1111_1111;
+
+/// As `untimed`, but each period has a TSC in its PSB+ and one half way. Odd periods are in a guest.
+fn with_guest(periods: usize, offset: u64) -> Vec<u8> {
+    let mut trace = untimed(periods);
+    for (index, period) in (0..).zip(trace.chunks_mut(PERIOD)) {
+        let non_root = index % 2 == 1;
+        let tsc = HOST + 1000 * index + if non_root { offset } else { 0 };
+        let pip = Packet::Pip { cr3: 0x1000, non_root };
+        let header = [Packet::Tsc(tsc), Packet::Vmcs(0x1234), pip, Packet::PsbEnd];
+        for (at, packets) in [(16, &header[..]), (101, &[Packet::Tsc(tsc + 500), Packet::Pad])] {
+            let bytes: Vec<_> = packets.iter().flat_map(|packet| packet.encode().to_vec()).collect();
+            period[at..at + bytes.len()].copy_from_slice(&bytes);
+        }
+    }
+    trace
+}
+
+fn timed_snapshots(trace: &[u8], windows: &[Range<usize>]) -> Job {
+    let setup = PtSetup { snapshot: true, mtc: false, ..PtSetup::default() };
+    let mut writer = PtWriter::new(Layout::default(), &setup);
+    for window in windows {
+        let copied_at = HOST + 1000 * window.end.div_ceil(PERIOD) as u64;
+        writer.trace(0, (window.start % RING) as u64, &trace[window.clone()], copied_at);
+    }
+    Job::new(&writer.finish())
+}
+
+#[test]
+fn snapshots_come_out_in_host_time() {
+    // The second snapshot begins inside a guest's TSC.
+    let job = timed_snapshots(&with_guest(11, OFFSET), &[0..1000, 620..1600, 1200..2200]);
+    let offset = OFFSET.to_string();
+    let out = job.extract(&["--offsets", &offset]);
+    assert_eq!(out.stretches("cpu0.pt"), [with_guest(11, 0)]);
+    assert_eq!(out.report["guest_stamps"]["rewritten"], 10);
+    if let Some(tscs) = libipt::tscs(&job.out().join("cpu0.pt")) {
+        assert_eq!(tscs, (0..22).map(|step| HOST + 500 * step).collect::<Vec<_>>());
+    }
+
+    let mut correlate = ptcorr();
+    correlate.current_dir(&job.0).args(["correlate", "in", "--in-place", "--offsets", &offset]).exits(0);
+    assert_eq!(job.extract(&["--overwrite"]).files, out.files);
+}
+
+#[test]
+fn no_guest_time_slips_through_where_snapshots_only_touch() {
+    let out = timed_snapshots(&with_guest(5, OFFSET), &[0..280, 280..1000])
+        .extract(&["--offsets", &OFFSET.to_string()]);
+    let (truth, written) = (with_guest(5, 0), out.stretches("cpu0.pt"));
+    assert!(written == [&truth] || written == [&truth[..280], &truth[400..]]);
+}
+
+#[test]
+fn unsolved_stamps_are_written_as_they_are_with_status_3() {
+    let in_guest = &with_guest(2, OFFSET)[PERIOD..][..80];
+    let mut writer = PtWriter::new(Layout::default(), &PtSetup { mtc: false, ..PtSetup::default() });
+    writer.auxtrace(0, 0, in_guest, 0);
+    let out = Job::new(&writer.finish()).extract_with_status(&[], 3);
+    assert_eq!(out.stretches("cpu0.pt"), [in_guest]);
+    assert_eq!(out.report["guest_stamps"]["unsolved"], 1);
 }
 
 #[test]
