@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::process::Command;
 
 use flate2::Compression;
 use flate2::write::{GzEncoder, ZlibEncoder};
@@ -214,6 +215,17 @@ fn a_timeline_replaces_a_file_only_when_asked() {
     let written = Sample::copy_of(&sample.timeline(""));
     assert!(sample.command("timeline -o out.pftrace").exits(1).stderr.contains("--overwrite"));
     assert_eq!(written.stats("")["reasons"], sample.stats("")["reasons"]);
+}
+
+#[test]
+fn a_timeline_is_streamed() {
+    let memory_kib = 6 << 10;
+    let slice =
+        |second| format!("[0] {second}.0: hyp_enter reason=guest_exit vcpu=1\n[0] {second}.5: hyp_exit\n");
+    let sample = Sample::new((0..70_000).map(slice).collect::<String>());
+    let script = format!("ulimit -d {memory_kib} && exec \"$0\" timeline in -o out");
+    Command::new("sh").args(["-c", &script]).arg(ptcorr().get_program()).current_dir(&sample.folder).exits(0);
+    assert!(fs::metadata(sample.folder.path().join("out")).unwrap().len() > memory_kib << 10);
 }
 
 #[test]

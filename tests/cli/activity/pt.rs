@@ -8,7 +8,7 @@ use ptcorr_tests::perf_writer::PtSetup;
 use serde_json::{Value, json};
 
 use super::script::{IDLE, START, Script, VCPU_A, VCPU_B, record, record_as, setup, start, two_vms};
-use super::{Sample, pick, pick_each};
+use super::{Sample, json_lines, pick, pick_each};
 use crate::run::ExpectStatus;
 
 const TIMES: &str = "in_guest exit_handling switched_out";
@@ -171,6 +171,30 @@ fn a_user_only_trace_says_how_to_record() {
     let script = Script::default().packets(&[Packet::Psb, Packet::Tsc(START), Packet::PsbEnd]);
     let sample = record_as(&PtSetup { exclude_kernel: true, ..setup(1) }, &[script], &[]);
     assert!(sample.command("stats").exits(0).stdout.contains("the kernel was not traced"));
+}
+
+#[test]
+fn an_unsolved_stamp_is_never_a_time() {
+    // Nothing before the first stamp bounds it.
+    let in_guest = [
+        Packet::Psb,
+        Packet::Pip { cr3: 0, non_root: true },
+        Packet::Vmcs(0xa),
+        Packet::Tsc(77),
+        Packet::PsbEnd,
+    ];
+    let script = Script::default().packets(&in_guest).exit(10, 0x11).psb(100, 0xa).enter(200).exit(500, 0x11);
+    let sample = Sample::new(script.bytes);
+    let events = sample.command("events --json --max-non-turbo-ratio 10").exits(3);
+    let times = pick_each(&json_lines(&events.stdout).into(), "kind tsc");
+    let tsc = |time| format!("{:#x}", START + time);
+    assert_eq!(
+        times,
+        json!([["vm-exit", null], ["in-host", tsc(100)], ["vm-entry", tsc(200)], ["vm-exit", tsc(500)]])
+    );
+    assert!(events.stderr.contains("the time of 1 transition is not known"), "{}", events.stderr);
+    let stats = sample.command("stats --json --max-non-turbo-ratio 10").exits(3).json();
+    assert_eq!(pick(&stats["vms"][0], "in_guest exits unfinished"), json!([300, 2, 2]));
 }
 
 /// More switches than are kept in memory, and more events than a pipe holds.

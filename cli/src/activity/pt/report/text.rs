@@ -15,6 +15,10 @@ impl Report {
         each: bool,
         out: &mut dyn Write,
     ) -> io::Result<()> {
+        if self.vms.is_empty() {
+            writeln!(out, "{name}: no VM exits")?;
+            return layout::notes(out, &self.notes);
+        }
         let total = |count: fn(&VmReport) -> u64| self.vms.iter().map(count).sum();
         let exits = counted(total(|vm| vm.figures.exits.exits), "VM exit");
         let (vcpus, vms) = (counted(total(|vm| vm.vcpus.len() as u64), "vCPU"), counted(total(|_| 1), "VM"));
