@@ -5,8 +5,9 @@
 
 use std::borrow::Cow;
 use std::fs::{self, File};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::{io, iter, mem};
+use std::{iter, mem};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use ptcorr_core::perf_data::{self, Feature};
@@ -122,7 +123,6 @@ pub(crate) struct InPlace {
     undo_path: PathBuf,
     earlier: Option<WayBack>,
     next_undo: OutputFile,
-    resumed: bool,
 }
 
 impl InPlace {
@@ -132,24 +132,23 @@ impl InPlace {
         let mut earlier = WayBack::find(&undo_path, &input)?;
         let next_undo = OutputFile::at(Destination::chosen(&undo_path, earlier.is_some()))
             .context("--in-place needs an undo file beside the recording (-o does not)")?;
-        let mut resumed = false;
         if let Some(way_back) = earlier.as_mut().filter(|it| it.is_interrupted()) {
             let name = input.name();
             input = input
                 .rewritten(|files| way_back.restore(files))
                 .with_context(|| format!("cannot take back the interrupted run on {name}"))?;
-            (way_back.applied, resumed) = (Applied::None, true);
+            way_back.applied = Applied::None;
+            // Said at once, because it holds even if this run goes on to fail.
+            let _ = writeln!(
+                io::stderr(),
+                "ptcorr: an earlier run on {name} was interrupted; starting from the original"
+            );
         }
-        Ok(Self { input, undo_path, earlier, next_undo, resumed })
+        Ok(Self { input, undo_path, earlier, next_undo })
     }
 
     pub(crate) fn input(&self) -> &Input {
         &self.input
-    }
-
-    /// Whether [`begin`](Self::begin) found an interrupted run.
-    pub(crate) fn resumed(&self) -> bool {
-        self.resumed
     }
 
     /// Applies sorted `edits`. `progress` gets each count of the input's bytes that is passed.
@@ -162,7 +161,7 @@ impl InPlace {
             return self.leave_as_it_is();
         }
         let next = self.write_next_undo(edits)?;
-        let Self { input, undo_path, earlier, next_undo, .. } = self;
+        let Self { input, undo_path, earlier, next_undo } = self;
         let (path, sizes) =
             (input.path().to_owned(), input.files().iter().map(|file| file.bytes().len() as u64));
         let starts: Vec<u64> = sizes.scan(0, |sum, size| Some(mem::replace(sum, *sum + size))).collect();

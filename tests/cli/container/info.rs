@@ -38,6 +38,7 @@ fn describes_a_pt_recording() {
         [&json!("file"), &json!("big-endian"), &json!(true)]
     );
     assert_eq!(facts["machine"]["cpuid"], "GenuineIntel,6,158,10");
+    assert_eq!(facts["machine"]["intel_model"], json!([6, 158, 10]));
     assert_eq!(facts["events"][0]["attr_version"], 5);
     assert_eq!(facts["events"][0]["sample_fields"], json!(["IP", "TID", "TIME", "CPU", "IDENTIFIER"]));
     assert_eq!(facts["trace"]["tsc_ctc_ratio"], json!([200, 2]));

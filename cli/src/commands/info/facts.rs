@@ -34,6 +34,8 @@ pub(super) struct Machine {
     pub(super) cpus: Option<u32>,
     pub(super) cpu_name: Option<String>,
     pub(super) cpuid: Option<String>,
+    /// An Intel processor's family, model and stepping.
+    intel_model: Option<(u16, u8, u8)>,
     pub(super) perf_version: Option<String>,
     pub(super) command: Vec<String>,
 }
@@ -185,6 +187,7 @@ impl Machine {
             cpus: data.header.feature(Feature::NRCPUS).and_then(|it| it.number()),
             cpu_name: text(Feature::CPUDESC),
             cpuid: text(Feature::CPUID),
+            intel_model: recording.cpu_model.map(|cpu| (cpu.family, cpu.model, cpu.stepping)),
             perf_version: text(Feature::VERSION),
             command: command.take(MOST_ARGUMENTS).map(escaped).collect(),
         }
