@@ -77,11 +77,31 @@ pub(crate) unsafe fn read_sized<T: Growable>(input: *const T) -> Result<T, ptcor
     if declared < T::FIRST_SIZE {
         return Err(PTCORR_E_SIZE);
     }
+    // SAFETY: the caller vouches for the size that the struct declares.
+    Ok(unsafe { read_prefix(input.cast(), declared) })
+}
+
+/// Reads an array of input structs, whose stride is the size that the first declares.
+pub(crate) unsafe fn sized_array<T: Growable>(
+    first: *const T,
+    count: usize,
+) -> Result<impl Iterator<Item = T> + Clone, ptcorr_status> {
+    let mut stride = 0;
+    if count > 0 {
+        // SAFETY: the caller vouches for the first struct, which `read_sized` checks.
+        stride = unsafe { read_sized(first).map(|_| first.cast::<u32>().read()) }? as usize;
+        check_array(first, count, stride)?;
+    }
+    // SAFETY: the caller vouches for `count * stride` bytes.
+    Ok((0..count).map(move |index| unsafe { read_prefix(first.cast::<u8>().add(index * stride), stride) }))
+}
+
+unsafe fn read_prefix<T: Growable>(input: *const u8, declared: usize) -> T {
     // SAFETY: zero is a valid `T`, and no more is copied than both sides hold.
     unsafe {
         let mut value: T = core::mem::zeroed();
-        ptr::copy_nonoverlapping(input.cast::<u8>(), (&raw mut value).cast(), declared.min(size_of::<T>()));
-        Ok(value)
+        ptr::copy_nonoverlapping(input, (&raw mut value).cast(), declared.min(size_of::<T>()));
+        value
     }
 }
 
@@ -104,6 +124,19 @@ impl<T: Growable> SizedOut<T> {
             return Err(PTCORR_E_SIZE);
         }
         Ok(Self { first, stride, capacity })
+    }
+
+    /// As `array`, for callers that may first ask only for the count.
+    pub(crate) unsafe fn optional(
+        first: *mut T,
+        stride: usize,
+        capacity: usize,
+    ) -> Result<Self, ptcorr_status> {
+        if capacity == 0 {
+            return Ok(Self { first, stride, capacity });
+        }
+        // SAFETY: the same promise as this function's caller made.
+        unsafe { Self::array(first, stride, capacity) }
     }
 
     pub(crate) fn set(&self, value: T) {

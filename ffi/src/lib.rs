@@ -14,8 +14,13 @@
 extern crate std;
 
 mod args;
+pub mod batch;
+pub mod config;
 #[cfg(feature = "ring")]
 pub mod coresight;
+pub mod finding;
+pub mod live;
+pub mod packet;
 #[cfg(feature = "perf-data")]
 pub mod perf_data;
 #[cfg(feature = "pkvm")]

@@ -26,12 +26,22 @@ pub(crate) unsafe fn init<S: Storage>(
         assert!(size_of::<Tagged<S::Value>>() <= size_of::<S>());
         assert!(align_of::<Tagged<S::Value>>() <= align_of::<S>());
     }
+    // SAFETY: `clear` checks the pointer, and the assertions above show that the value fits.
+    unsafe {
+        clear(storage, size)?;
+        storage.cast::<Tagged<S::Value>>().write(Tagged { tag: S::TAG, value });
+    }
+    Ok(())
+}
+
+/// Marks storage of `size` bytes, which the caller vouches for, as holding nothing.
+pub(crate) unsafe fn clear<S: Storage>(storage: *mut S, size: usize) -> Result<(), ptcorr_status> {
     check(storage)?;
     if size < size_of::<S>() {
         return Err(PTCORR_E_SIZE);
     }
-    // SAFETY: the pointer is checked, and the assertions above show that the value fits.
-    unsafe { storage.cast::<Tagged<S::Value>>().write(Tagged { tag: S::TAG, value }) };
+    // SAFETY: the pointer is checked, and the tag comes first.
+    unsafe { storage.cast::<[u8; 4]>().write([0; 4]) };
     Ok(())
 }
 

@@ -8,6 +8,12 @@ use crate::packet::NO_VMCS;
 /// No VMCS packet has been seen, which differs from one that says that none is loaded.
 pub(super) const UNSTATED_VMCS: u64 = NO_VMCS + 1;
 
+/// How far two TSC packets may be out of order.
+pub(super) const ORDER_SLACK: i64 = 64;
+
+/// How long after its event a PEBS record may be written.
+pub(super) const PEBS_DELAY: i64 = 4096;
+
 bitflags! {
     #[derive(Clone, Copy, Debug, Eq, PartialEq)]
     pub(super) struct Seen: u16 {

@@ -10,7 +10,7 @@
 //! # let trace = [0_u8; 64];
 //! let mut buffers = [Buffer::new(&trace, 0)];
 //! let (mut stamps, mut clocks) = ([Stamp::EMPTY; 256], [ClockSlot::EMPTY; 16]);
-//! let solution = correlate(&Config::default(), &[], &mut buffers, &mut stamps, &mut clocks, |_| {})?;
+//! let solution = correlate(&Config::default(), &[], &mut buffers, &mut stamps, &mut clocks, |_, _, _| {})?;
 //! let mut corrected = trace;
 //! for patch in solution.patches(&buffers[0]) {
 //!     patch.apply(&mut corrected, 0);
@@ -40,7 +40,7 @@ pub use solve::{Certainty, ClockSlot, Contradiction, Solution, Stamp, Stretch, S
 pub use spec::{SpecError, SpecFault, parse_offsets};
 
 use crate::clock::Timing;
-use crate::packet::Damage;
+use crate::packet::Fault;
 pub use crate::search::Engine;
 
 /// What is known about a recording, and how to treat it. The default knows nothing.
@@ -81,14 +81,15 @@ impl core::error::Error for TooManyStamps {}
 /// Arranges, scans and solves a whole recording on one thread.
 ///
 /// If the quick scan leaves any doubt it scans again with [`Config::verify`].
-/// `on_damage` hears of damage that a verifying scan finds; see [`Buffer::locate`].
+/// `on_damage` hears of each bad packet that a verifying scan finds: its buffer's index, its offset
+/// there, and the fault.
 pub fn correlate<'a>(
     config: &Config,
     given: &[GivenOffset],
     buffers: &mut [Buffer<'_>],
     stamps: &'a mut [Stamp],
     clocks: &'a mut [ClockSlot],
-    mut on_damage: impl FnMut(Damage),
+    mut on_damage: impl FnMut(usize, usize, Fault),
 ) -> Result<Solution<'a>, TooManyStamps> {
     let everything = 0..arrange(buffers);
     let mut config = *config;
@@ -99,7 +100,11 @@ pub fn correlate<'a>(
                 stamps.get_mut(needed).into_iter().for_each(|slot| *slot = stamp);
                 needed += 1;
             }
-            Found::Damage(damage) if config.verify => on_damage(damage),
+            Found::Damage(damage) if config.verify => {
+                Buffer::locate(buffers, damage.offset)
+                    .into_iter()
+                    .for_each(|(buffer, offset)| on_damage(buffer, offset, damage.fault));
+            }
             Found::Damage(_) => damaged = true,
         });
         let found = stamps.get_mut(..needed).ok_or(TooManyStamps { needed })?;

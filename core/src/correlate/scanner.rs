@@ -80,6 +80,11 @@ impl Scanner {
         self.pending.map_or(decoded, |stamp| stamp.position)
     }
 
+    /// The bytes that were fed from there on.
+    pub(super) fn held(&self) -> usize {
+        self.decoder.offset().wrapping_sub(self.settled()) as usize
+    }
+
     /// Scans a chunk the way that the configuration asks for.
     pub(super) fn feed(&mut self, mut input: &[u8], sink: &mut Sink<'_>) {
         let Some(needle) = self.needle else { return self.walk(input, sink) };
@@ -100,12 +105,17 @@ impl Scanner {
     /// Scans a chunk without missing a packet that is evidence or damage.
     pub(super) fn walk(&mut self, mut input: &[u8], sink: &mut Sink<'_>) {
         while !input.is_empty() {
-            if self.may_skip() {
-                let branches = self.engine.skip_branches(input);
-                self.decoder.skip(&mut input, branches);
-            }
-            self.step(&mut input, sink);
+            self.walk_one(&mut input, sink);
         }
+    }
+
+    /// Walks up to and through the next packet that may matter.
+    pub(super) fn walk_one(&mut self, input: &mut &[u8], sink: &mut Sink<'_>) {
+        if self.may_skip() {
+            let branches = self.engine.skip_branches(input);
+            self.decoder.skip(input, branches);
+        }
+        self.step(input, sink);
     }
 
     /// Ends the stream, or a piece of it. A last mark carries the MTCs since the last stamp.

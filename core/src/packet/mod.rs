@@ -105,6 +105,21 @@ impl Ip {
     /// No address: it is out of context.
     pub const SUPPRESSED: Self = Self { compression: 0, payload: 0 };
 
+    /// From a header's IPBytes field, unless that is invalid. Excess bytes of `payload` are dropped.
+    pub const fn new(compression: u8, payload: u64) -> Option<Self> {
+        let len = Self { compression, payload }.payload_len();
+        if matches!(compression, 0..=4 | 6) {
+            Some(Self { compression, payload: payload & low_bytes(len) })
+        } else {
+            None
+        }
+    }
+
+    /// The header's IPBytes field.
+    pub const fn compression(self) -> u8 {
+        self.compression
+    }
+
     /// Replaces the low 16 bits of the last address.
     pub const fn low16(ip: u16) -> Self {
         Self { compression: 1, payload: ip as u64 }

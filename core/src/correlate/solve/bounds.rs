@@ -6,13 +6,10 @@
 use super::Frame;
 use super::stamp::{Is, OPEN, Stamp};
 use crate::correlate::crystal::MtcRun;
-use crate::correlate::evidence::Seen;
+use crate::correlate::evidence::{PEBS_DELAY, Seen};
 
 /// How far a stamp may lie outside the recording's range, whose ends were rounded on their way.
 pub(super) const RANGE_SLACK: i64 = 2048;
-
-/// How long after its event a PEBS record may be written.
-const PEBS_DELAY: i64 = 4096;
 
 /// Sets the bounds of each stamp that has no time yet.
 pub(super) fn sweep(frame: &Frame, stamps: &mut [Stamp]) {

@@ -26,15 +26,12 @@ pub use stretch::{Certainty, Stretch};
 pub use table::ClockSlot;
 
 use super::crystal::Crystal;
-use super::evidence::Seen;
+use super::evidence::{ORDER_SLACK, Seen};
 use super::{Config, GivenOffset};
 use crate::clock::ticks_between;
 use learn::Founders;
 use stamp::{Is, NONE, OPEN};
 use table::Table;
-
-/// How far two TSC packets may be out of order.
-const ORDER_SLACK: i64 = 64;
 
 /// A value this far outside its bounds is not the host's.
 const FAR: i64 = 0x1_0000;

@@ -1,0 +1,280 @@
+//! Deciding each stamp as it comes, from what went before it.
+
+use super::table::{self, VmcsEntry, status};
+use super::{Counts, Event};
+use crate::clock::ticks_between;
+use crate::correlate::crystal::{Crystal, MtcRun, Phase, Tma};
+use crate::correlate::evidence::{Evidence, ORDER_SLACK, PEBS_DELAY, Seen};
+use crate::correlate::{Config, GuestClock, Patch};
+use crate::packet::Damage;
+
+/// With no reference, a time further on than this is more likely a wrong offset than a pause.
+const LONGEST_PAUSE: i64 = 1 << 32;
+
+/// The host times that a stamp can have.
+#[derive(Clone, Copy)]
+struct Window {
+    earliest: i64,
+    latest: i64,
+    /// MTCs lead all the way up to the stamp.
+    tight: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Verdict {
+    Host,
+    /// With whether anything but a given offset speaks for the time.
+    Guest(i64, bool),
+    Unsolved,
+}
+
+/// Times are ticks after `origin`, which is the last proven host stamp once there is one.
+#[derive(Clone, Debug)]
+pub(super) struct Judge {
+    pub(super) counts: Counts,
+    pub(super) reference: Option<u64>,
+    crystal: Option<Crystal>,
+    trust_offsets: bool,
+    origin: Option<u64>,
+    phase: Option<Phase>,
+    floor: i64,
+    /// The last stamp with a known time and TMA, and the MTCs since, while no packet has gone unseen.
+    chain: Option<(i64, Tma, MtcRun)>,
+    saw_vmcs: bool,
+    /// The last time that rests on a given offset alone, and its vCPU. A host stamp may yet refute it.
+    unchecked: Option<(i64, u64)>,
+}
+
+impl Judge {
+    pub(super) fn new(config: &Config) -> Self {
+        Self {
+            counts: Counts::default(),
+            reference: None,
+            crystal: Crystal::new(&config.timing),
+            trust_offsets: config.trust_offsets,
+            origin: config.start_tsc,
+            phase: None,
+            floor: 0,
+            chain: None,
+            saw_vmcs: false,
+            unchecked: None,
+        }
+    }
+
+    pub(super) fn on_found(
+        &mut self,
+        table: &mut [VmcsEntry],
+        found: Result<Evidence, Damage>,
+        each: &mut dyn FnMut(Event),
+    ) {
+        let mut stamp = match found {
+            Ok(stamp) => stamp,
+            Err(damage) => {
+                self.counts.damage += 1;
+                return each(Event::Damage(damage));
+            }
+        };
+        if !self.crystal.is_some_and(|crystal| crystal.is_plausible(stamp.tma)) {
+            stamp.seen -= Seen::TMA;
+        }
+        self.saw_vmcs |= stamp.loaded_vmcs().is_some() || stamp.saw(Seen::NON_ROOT);
+        let window = self.advance(&stamp);
+        let verdict = self.judge(table, &stamp, window);
+        let mut true_tma = None;
+        match verdict {
+            Verdict::Host => self.on_host(table, &stamp, window),
+            Verdict::Guest(time, checked) => {
+                let patch = Patch::timestamp(&stamp, self.tsc(time));
+                *if patch.is_some() { &mut self.counts.rewritten } else { &mut self.counts.unchanged } += 1;
+                patch.into_iter().for_each(|patch| each(Event::Patch(patch)));
+                true_tma =
+                    self.crystal.zip(self.phase).and_then(|(crystal, phase)| crystal.tma_at(phase, time));
+                self.on_guest(&stamp, time, checked);
+            }
+            Verdict::Unsolved => {
+                self.counts.unsolved += 1;
+                each(Event::Unsolved(stamp.position));
+            }
+        }
+        if stamp.saw(Seen::SPOILED_TMA)
+            && (stamp.saw(Seen::NON_ROOT) || self.saw_vmcs && !matches!(verdict, Verdict::Host))
+        {
+            self.counts.mended_tmas += 1;
+            each(Event::Patch(Patch::mended_tma(&stamp, true_tma)));
+        }
+    }
+
+    fn tsc(&self, time: i64) -> u64 {
+        self.base().wrapping_add_signed(time)
+    }
+
+    /// With no origin yet, any 56-bit time is within reach of the middle.
+    fn base(&self) -> u64 {
+        self.origin.or(self.reference).unwrap_or(1 << 55)
+    }
+
+    /// Takes in the MTCs before a stamp. `None` until some host time is known.
+    fn advance(&mut self, stamp: &Evidence) -> Option<Window> {
+        let origin = self.origin?;
+        if let Some((crystal, phase)) = self.crystal.zip(self.phase) {
+            self.floor = crystal.floor_after(phase, stamp.mtcs, self.floor).min(1 << 56);
+        }
+        // A TSC outside PSB+ may follow a stop of the clocks.
+        self.chain = self.chain.filter(|_| !stamp.saw(Seen::BROKEN) && stamp.saw(Seen::IN_PSB | Seen::PEBS));
+        let steady = self.chain.as_mut().zip(self.crystal).and_then(|((time, tma, run), crystal)| {
+            run.append(stamp.mtcs);
+            Some(*time + crystal.steady_span(*tma, *run)?.1)
+        });
+        let loose = self.reference.map_or(self.floor + LONGEST_PAUSE, |tsc| ticks_between(origin, tsc));
+        let slack = if stamp.saw(Seen::PEBS) { PEBS_DELAY } else { ORDER_SLACK };
+        Some(Window {
+            earliest: self.floor - slack,
+            latest: steady.unwrap_or(loose) + ORDER_SLACK,
+            tight: steady.is_some(),
+        })
+    }
+
+    fn judge(&mut self, table: &mut [VmcsEntry], stamp: &Evidence, window: Option<Window>) -> Verdict {
+        let no_vmcs = !self.saw_vmcs && stamp.saw(Seen::IN_PSB);
+        let face_value = ticks_between(self.base(), stamp.value);
+        if stamp.saw(Seen::ROOT)
+            || no_vmcs && (self.phase.is_none() || self.fits(stamp, window, face_value, 0))
+        {
+            return Verdict::Host;
+        }
+        let own = table::look_up(table, stamp.vmcs);
+        let given = own.filter(VmcsEntry::is_given).and_then(|entry| entry.clock());
+        if let Some(clock) = given.filter(|_| self.trust_offsets && stamp.saw(Seen::NON_ROOT)) {
+            let time = clock.host_ticks(self.base(), stamp.value);
+            return Verdict::Guest(
+                time,
+                stamp.saw(Seen::TMA) && self.fits(stamp, window, time, clock.resolution()),
+            );
+        }
+        if let Some(time) = self.time_by_mtcs(stamp) {
+            return self.learn(table, stamp, own, time);
+        }
+
+        let may_be_host =
+            !stamp.saw(Seen::NON_ROOT | Seen::SPOILED_TMA) && self.fits(stamp, window, face_value, 0);
+        let mut verdict = may_be_host.then_some((face_value, Verdict::Host));
+        let others = table::in_use(table).filter(|_| !stamp.saw(Seen::FRESH_VMCS));
+        for entry in own.iter().chain(others) {
+            let Some(clock) = entry.clock() else { continue };
+            let time = clock.host_ticks(self.base(), stamp.value);
+            let checked =
+                stamp.saw(Seen::TMA) || entry.is_established() && window.is_some_and(|window| window.tight);
+            if (checked || entry.is_given()) && self.fits(stamp, window, time, clock.resolution()) {
+                match verdict {
+                    Some((other, _)) if (other - time).abs() > 1 => return Verdict::Unsolved,
+                    Some(_) => {}
+                    None => {
+                        verdict = Some((
+                            time,
+                            Verdict::Guest(
+                                self.by_tma(stamp, time).filter(|_| clock.is_scaled()).unwrap_or(time),
+                                checked,
+                            ),
+                        ))
+                    }
+                }
+            }
+        }
+        verdict.map_or(Verdict::Unsolved, |(_, verdict)| verdict)
+    }
+
+    /// The time nearest to this one that the stamp's TMA allows.
+    fn by_tma(&self, stamp: &Evidence, time: i64) -> Option<i64> {
+        Some(self.crystal?.nearest(self.phase?, stamp.tma()?, time))
+    }
+
+    fn fits(&self, stamp: &Evidence, window: Option<Window>, time: i64, error: i64) -> bool {
+        let in_phase = |by_tma: i64| (by_tma - time).abs() <= error + self.tolerance();
+        window.is_some_and(|window| (window.earliest..=window.latest).contains(&time))
+            && (!stamp.saw(Seen::TMA) || self.by_tma(stamp, time).is_some_and(in_phase))
+    }
+
+    fn tolerance(&self) -> i64 {
+        self.crystal.map_or(0, Crystal::tolerance)
+    }
+
+    fn time_by_mtcs(&self, stamp: &Evidence) -> Option<i64> {
+        let (time, from, run) = self.chain?;
+        self.by_tma(stamp, time + self.crystal?.elapsed(from, run, stamp.tma()?)?)
+    }
+
+    /// Judges a stamp whose host time is known, and notes what it shows of its vCPU.
+    fn learn(
+        &mut self,
+        table: &mut [VmcsEntry],
+        stamp: &Evidence,
+        own: Option<VmcsEntry>,
+        time: i64,
+    ) -> Verdict {
+        let (base, tolerance) = (self.base(), self.tolerance());
+        let reading = |clock: GuestClock| {
+            let read = clock.host_ticks(base, stamp.value);
+            ((read - time).abs() <= tolerance + clock.resolution())
+                .then_some((clock, if clock.is_scaled() { time } else { read }))
+        };
+        let at_face_value = reading(GuestClock::new(0));
+        if at_face_value.is_some() && !stamp.saw(Seen::NON_ROOT) {
+            return Verdict::Host;
+        }
+        let given = own.is_some_and(|entry| entry.is_given());
+        let ((clock, time), status) = match own.and_then(|entry| reading(entry.clock()?)) {
+            Some(known) => (known, if given { status::CONFIRMED } else { status::LEARNED }),
+            None => (
+                at_face_value.unwrap_or((GuestClock::through(self.tsc(time), stamp.value), time)),
+                status::GLIMPSED,
+            ),
+        };
+        if let Some(vmcs) = stamp.loaded_vmcs().filter(|_| stamp.saw(Seen::FRESH_VMCS)) {
+            self.counts.contradictions += u64::from(given && status == status::GLIMPSED);
+            self.counts.table_full += u64::from(table::store(table, vmcs, clock, status).is_err());
+        }
+        Verdict::Guest(time, true)
+    }
+
+    fn on_host(&mut self, table: &mut [VmcsEntry], stamp: &Evidence, window: Option<Window>) {
+        self.counts.host += 1;
+        let time = ticks_between(self.base(), stamp.value);
+        let in_window =
+            window.is_some_and(|window| (window.earliest..=window.latest.max(LONGEST_PAUSE)).contains(&time));
+        if stamp.saw(Seen::PEBS) {
+            // It shows the top byte that TSC packets lack.
+            self.origin =
+                if in_window { Some(stamp.value.wrapping_sub(time.cast_unsigned())) } else { self.origin };
+            return;
+        }
+        if !in_window && !stamp.saw(Seen::IN_PSB) {
+            return;
+        }
+        if let Some((_, vmcs)) =
+            self.unchecked.take().filter(|(written, _)| time < written - ORDER_SLACK && !self.trust_offsets)
+        {
+            self.counts.contradictions += 1;
+            self.counts.table_full +=
+                u64::from(table::store(table, vmcs, GuestClock::new(0), status::CONTRADICTED).is_err());
+        }
+        // Only a proven stamp sets the phase, lest errors of a tick add up.
+        let time = if stamp.saw(Seen::ROOT) || self.phase.is_none() {
+            self.origin = Some(self.tsc(time));
+            self.phase = stamp.tma().map(|tma| Phase::of(0, tma));
+            0
+        } else {
+            time
+        };
+        self.floor = time;
+        self.chain = stamp.tma().map(|tma| (time, tma, MtcRun::EMPTY));
+    }
+
+    fn on_guest(&mut self, stamp: &Evidence, time: i64, checked: bool) {
+        if !checked {
+            self.counts.unchecked += 1;
+            self.unchecked = stamp.loaded_vmcs().filter(|_| self.origin.is_some()).map(|vmcs| (time, vmcs));
+        } else if let Some(tma) = stamp.tma() {
+            (self.floor, self.chain) = (time, Some((time, tma, MtcRun::EMPTY)));
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! The single forward pass, for collectors that see each chunk once.
+//!
+//! It cannot look ahead, so it solves less than [`solve`](super::solve) does. It writes no time
+//! that the trace so far contradicts; what it cannot solve yet, it leaves and counts.
+//!
+//! ```
+//! use ptcorr_core::correlate::Config;
+//! use ptcorr_core::correlate::live::{HOLD_BACK, Stream, VmcsEntry};
+//!
+//! # let chunks = [[0_u8; 64]; 3];
+//! # let send = |_: &[u8]| {};
+//! let mut table = [VmcsEntry::EMPTY; 8];
+//! let mut stream = Stream::new(&Config::default());
+//! let (mut window, mut held) = ([0; HOLD_BACK + 64], 0);
+//! for chunk in chunks {
+//!     let len = held + chunk.len();
+//!     window[held..len].copy_from_slice(&chunk);
+//!     let done = stream.rewrite(&mut table, &mut window[..len], false);
+//!     send(&window[..done]);
+//!     window.copy_within(done..len, 0);
+//!     held = len - done;
+//! }
+//! stream.rewrite(&mut table, &mut window[..held], true);
+//! send(&window[..held]);
+//! ```
+
+mod judge;
+mod table;
+
+pub use table::{TableFull, VmcsEntry, give};
+
+use super::scanner::Scanner;
+use super::{Config, Patch};
+use crate::packet::Damage;
+use judge::Judge;
+
+/// The most bytes by which [`Stream::settled`] trails the input.
+pub const HOLD_BACK: usize = 256;
+
+/// Something that the pass found. Offsets count the bytes fed to the stream.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Event {
+    /// A change to make. It may reach back into earlier chunks, but not before [`Stream::settled`].
+    Patch(Patch),
+    /// The offset of the payload of a stamp that may be in guest time, and is left so.
+    Unsolved(u64),
+    /// A bad packet.
+    Damage(Damage),
+}
+
+impl Event {
+    fn apply(self, window: &mut [u8], start: u64) {
+        if let Self::Patch(patch) = self {
+            patch.apply(window, start);
+        }
+    }
+}
+
+/// What a stream has seen so far.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Counts {
+    /// Stamps that are the host's.
+    pub host: u64,
+    /// Guest stamps that got a new value.
+    pub rewritten: u64,
+    /// Guest stamps that held host time already.
+    pub unchanged: u64,
+    /// Stamps that were left alone although they may be in guest time.
+    pub unsolved: u64,
+    /// Guest stamps that rest on a given offset, with no TMA to confirm it.
+    pub unchecked: u64,
+    /// Times that the trace contradicted a given offset, which is then no longer used.
+    pub contradictions: u64,
+    /// Offsets that were learned but found no room in the table.
+    pub table_full: u64,
+    /// TMA packets that erratum SKZ84 spoiled, and that were replaced.
+    pub mended_tmas: u64,
+    /// Bad packets.
+    pub damage: u64,
+}
+
+/// The state of one CPU's stream. Streams may share a table, taking turns.
+#[derive(Clone, Debug)]
+pub struct Stream {
+    scanner: Scanner,
+    judge: Judge,
+}
+
+impl Stream {
+    /// A stream at offset 0. It always walks every packet.
+    pub fn new(config: &Config) -> Self {
+        Self { scanner: Scanner::new(&Config { verify: true, ..*config }, 0), judge: Judge::new(config) }
+    }
+
+    /// Gives a host TSC from after all the trace that is fed until the next call.
+    ///
+    /// Without one, a stamp that no MTCs lead up to is solved only if it falls within 2^32 ticks
+    /// of the last known time.
+    pub fn set_reference(&mut self, tsc: u64) {
+        self.judge.reference = Some(tsc);
+    }
+
+    /// Takes the next chunk, cut at any byte.
+    pub fn feed(&mut self, table: &mut [VmcsEntry], chunk: &[u8], mut each: impl FnMut(Event)) {
+        self.scanner.walk(chunk, &mut |found| self.judge.on_found(table, found, &mut each));
+    }
+
+    /// Settles all that was fed. Call it at the end of the trace, and where data was lost.
+    pub fn flush(&mut self, table: &mut [VmcsEntry], mut each: impl FnMut(Event)) {
+        self.scanner.restart(&mut |found| self.judge.on_found(table, found, &mut each));
+    }
+
+    /// Patches a window in place and returns how many of its bytes are final: all, if `flush` is set.
+    ///
+    /// The window holds the bytes that the last call did not return as final, then new ones.
+    pub fn rewrite(&mut self, table: &mut [VmcsEntry], window: &mut [u8], flush: bool) -> usize {
+        let start = self.settled();
+        let mut at = self.held();
+        // The window cannot be patched while it is being read, so the scan stops at each find.
+        // One packet yields at most two: it may end a stamp, and be another or be damage.
+        while let Some(mut rest) = window.get(at..).filter(|rest| !rest.is_empty()) {
+            let mut found = heapless::Vec::<_, 2>::new();
+            while found.is_empty() && !rest.is_empty() {
+                self.scanner.walk_one(&mut rest, &mut |item| _ = found.push(item));
+            }
+            at = window.len() - rest.len();
+            for item in found {
+                self.judge.on_found(table, item, &mut |event| event.apply(window, start));
+            }
+        }
+        if flush {
+            self.flush(table, |event| event.apply(window, start));
+        }
+        window.len().saturating_sub(self.held())
+    }
+
+    /// The offset before which no patch will come.
+    pub fn settled(&self) -> u64 {
+        self.scanner.settled()
+    }
+
+    /// How many of the bytes that were fed lie from [`settled`](Self::settled) on.
+    pub fn held(&self) -> usize {
+        self.scanner.held()
+    }
+
+    /// The counts so far.
+    pub const fn counts(&self) -> Counts {
+        self.judge.counts
+    }
+}
