@@ -2,4 +2,5 @@
 
 pub mod outside;
 pub mod perf_writer;
+pub mod sim;
 pub mod sink_model;

@@ -1,0 +1,299 @@
+//! The trace hardware of one CPU: it turns what happens, and when, into packets.
+
+use fastrand::Rng;
+use ptcorr_core::correlate::GuestClock;
+use ptcorr_core::packet::{Ip, Packet};
+
+use super::scenario::{BUS_RATIO, Rings, Scenario, TICKS_PER_BYTE};
+use super::{CpuTrace, Owner, Transition, TrueStamp};
+
+/// Branches are written in bursts that last this long.
+const BURST_TICKS: u64 = 256;
+
+pub(super) struct Tracer<'a> {
+    pub(super) trace: CpuTrace,
+    pub(super) now: u64,
+    pub(super) rng: Rng,
+    /// The running guest's clock.
+    pub(super) guest: Option<GuestClock>,
+    pub(super) vmcs: Option<u64>,
+    pub(super) in_kernel: bool,
+    scenario: &'a Scenario,
+    tsc_adjust: u64,
+    /// CYC packets account for the time up to here.
+    counted: u64,
+    last_psb: usize,
+    sync: Option<usize>,
+    /// Where the recorded bytes differ from the true ones, and the true ones.
+    corrections: Vec<(usize, Vec<u8>)>,
+}
+
+impl<'a> Tracer<'a> {
+    pub(super) fn new(scenario: &'a Scenario, cpu: u32) -> Self {
+        let mut rng = Rng::with_seed(scenario.seed.wrapping_mul(1009).wrapping_add(cpu.into()));
+        let now = scenario.start_tsc + rng.u64(3000..30_000);
+        Self {
+            trace: CpuTrace::default(),
+            now,
+            rng,
+            guest: None,
+            vmcs: None,
+            in_kernel: true,
+            scenario,
+            tsc_adjust: scenario.tsc_adjust.0 + u64::from(cpu) * scenario.tsc_adjust.1,
+            counted: now,
+            last_psb: 0,
+            sync: None,
+            corrections: Vec::new(),
+        }
+    }
+
+    pub(super) fn finish(mut self) -> CpuTrace {
+        self.trace.corrected = self.trace.recorded.clone();
+        for (at, bytes) in self.corrections {
+            self.trace.corrected[at..at + bytes.len()].copy_from_slice(&bytes);
+        }
+        self.trace
+    }
+
+    pub(super) fn in_context(&self) -> bool {
+        self.scenario.rings != if self.in_kernel { Rings::User } else { Rings::Kernel }
+    }
+
+    pub(super) fn emit(&mut self, packets: &[Packet]) {
+        for packet in packets {
+            self.trace.recorded.extend_from_slice(&packet.encode());
+        }
+    }
+
+    /// One of a few addresses, so that some turn up often.
+    pub(super) fn ip(&mut self) -> Ip {
+        let base = if self.in_kernel { 0xffff_ffff_8100_0000 } else { 0x5555_0040_0000 };
+        let spot = self.rng.u64(..16).min(self.rng.u64(..16));
+        Ip::signed48(base + u64::from(self.guest.is_none()) * 0x80_0000 + spot * 0x1_9c3)
+    }
+
+    fn erratum_strikes(&mut self) -> bool {
+        self.scenario.other_errata && self.rng.u8(..4) == 0
+    }
+
+    /// The crystal's count at a TSC, and the TSC at which it reached that.
+    fn crystal(&self, tsc: u64) -> (u64, u64) {
+        let (ticks, counts) = (u128::from(self.scenario.tsc_ctc.0), u128::from(self.scenario.tsc_ctc.1));
+        let count = (u128::from(tsc + self.tsc_adjust) * counts / ticks) as u64;
+        (count, self.tick_of(count))
+    }
+
+    fn tick_of(&self, count: u64) -> u64 {
+        let (ticks, counts) = (u128::from(self.scenario.tsc_ctc.0), u128::from(self.scenario.tsc_ctc.1));
+        (u128::from(count) * ticks).div_ceil(counts) as u64 - self.tsc_adjust
+    }
+
+    fn count_cycles(&mut self) {
+        if self.scenario.cyc && self.now > self.counted {
+            self.emit(&[Packet::Cyc(self.now - self.counted)]);
+        }
+        self.counted = self.now;
+    }
+
+    /// Writes the packet that `make` builds around the timestamp that the running code would read.
+    fn stamp(&mut self, host_tsc: u64, make: impl Fn(u64) -> Packet) {
+        let read = |clock: GuestClock| {
+            (((u128::from(host_tsc) * u128::from(clock.multiplier())) >> 48) as u64)
+                .wrapping_add(clock.offset())
+        };
+        let (offset, truth) = (self.trace.recorded.len() + 1, make(host_tsc).encode());
+        self.emit(&[make(self.guest.map_or(host_tsc, read))]);
+        self.corrections.push((offset - 1, truth.to_vec()));
+        let owner = if self.guest.is_some() { Owner::Guest } else { Owner::Host };
+        self.trace.stamps.push(TrueStamp {
+            offset,
+            len: truth.len() - 1,
+            host_tsc,
+            owner,
+            spoiled_tma: None,
+            sync: self.sync,
+        });
+    }
+
+    /// TSC, TMA and CBR, for a moment `early` ticks ago.
+    pub(super) fn tell_time(&mut self, early: u64) {
+        let tsc = self.now - early;
+        self.stamp(tsc, Packet::Tsc);
+        if self.scenario.mtc {
+            let pads = self.rng.usize(..9);
+            self.emit(&[Packet::Pad; 8][..pads]);
+            let (count, tick) = self.crystal(tsc);
+            let tma = Packet::Tma { ctc: count as u16, fast_counter: (tsc - tick) as u16 };
+            if self.scenario.skz84 && self.guest.is_some() {
+                let at = self.trace.recorded.len();
+                self.corrections.push((at, [&tma.encode()[..], &[0]].concat()));
+                self.trace.stamps.last_mut().expect("it was just made").spoiled_tma = Some(at);
+                let garbage = std::array::from_fn(|_| self.rng.u8(..));
+                self.emit(&[Packet::SpoiledTma(garbage)]);
+            } else {
+                self.emit(&[tma]);
+            }
+        }
+        self.emit(&[Packet::Cbr(BUS_RATIO)]);
+    }
+
+    fn pip(&self) -> Packet {
+        let cr3 =
+            if self.guest.is_some() { 0x3e4_a000 + (self.vmcs.unwrap_or(0) << 12) } else { 0x1_0d2e_6000 };
+        Packet::Pip { cr3, non_root: self.guest.is_some() }
+    }
+
+    /// A PSB+, with the context before or after the time.
+    pub(super) fn psb(&mut self) {
+        if !self.erratum_strikes() {
+            self.count_cycles();
+        }
+        self.counted = self.now;
+        self.last_psb = self.trace.recorded.len();
+        self.sync = Some(self.last_psb);
+        let mut context = Vec::new();
+        if self.in_context() {
+            context.push(Packet::ModeExec { long: true, default_32: false, interrupts: false });
+            context.extend((self.scenario.rings != Rings::User).then(|| self.pip()));
+        }
+        context.extend(self.vmcs.map(Packet::Vmcs));
+        let (before, after) = context.split_at(if self.rng.bool() { context.len() } else { 0 });
+        self.emit(&[&[Packet::Psb], before].concat());
+        let early = if self.scenario.cyc { 0 } else { self.rng.u64(..40) };
+        self.tell_time(early);
+        self.emit(after);
+        if self.in_context() || self.erratum_strikes() {
+            let ip = self.ip();
+            self.emit(&[Packet::Fup(ip)]);
+        }
+        self.emit(&[Packet::PsbEnd]);
+    }
+
+    /// Lets time pass with the clocks running.
+    pub(super) fn run(&mut self, ticks: u64) {
+        let (end, period) = (self.now + ticks, self.scenario.mtc_period);
+        while self.now < end {
+            let next_mtc = (self.crystal(self.now).0 >> period) + 1;
+            let (due, start) = (self.tick_of(next_mtc << period), self.now);
+            let until = end.min(due).min(self.now + BURST_TICKS);
+            if self.in_context() {
+                self.branches(until - start);
+            }
+            self.now = until;
+            if until == due && self.scenario.mtc {
+                self.count_cycles();
+                self.emit(&[Packet::Mtc(next_mtc as u8)]);
+            }
+            if self.trace.recorded.len() - self.last_psb >= self.scenario.psb_bytes && until - start > 40 {
+                self.psb();
+            }
+        }
+    }
+
+    /// About six TNTs to a TIP, as real code gives, within the next `ticks`.
+    fn branches(&mut self, ticks: u64) {
+        let (start, budget) = (self.now, (ticks / TICKS_PER_BYTE) as usize);
+        let first = self.trace.recorded.len();
+        while self.trace.recorded.len() < first + budget {
+            self.now = start + (self.trace.recorded.len() - first) as u64 * TICKS_PER_BYTE;
+            let random = self.rng.u64(..);
+            let packet = match random >> 56 {
+                0..160 => Packet::Tnt { bits: random as u8, count: 6 },
+                160..190 => Packet::Tnt { bits: random as u8, count: 1 + (random >> 8) as u8 % 5 },
+                190..224 => Packet::Pad,
+                224..236 => Packet::Tip(Ip::low16(random as u16)),
+                _ => Packet::Tip(Ip::low32(random as u32)),
+            };
+            if packet != Packet::Pad {
+                self.count_cycles();
+            }
+            self.emit(&[packet]);
+        }
+    }
+
+    /// Lets time pass unseen.
+    pub(super) fn skip(&mut self, ticks: std::ops::Range<u64>) {
+        self.now += self.rng.u64(ticks);
+        self.counted = self.now;
+    }
+
+    /// A change of ring, a VM entry or a VM exit.
+    pub(super) fn move_to(&mut self, guest: Option<GuestClock>, in_kernel: bool) {
+        let (was_in_context, crossing) = (self.in_context(), guest.is_some() != self.guest.is_some());
+        let source = self.ip();
+        (self.guest, self.in_kernel) = (guest, in_kernel);
+        if !was_in_context && !self.in_context() {
+            return;
+        }
+        self.count_cycles();
+        let leaves_context = was_in_context && !self.in_context();
+        if crossing && was_in_context && (guest.is_none() || leaves_context && self.erratum_strikes()) {
+            self.emit(&[Packet::Fup(source)]);
+        }
+        if crossing && self.scenario.rings != Rings::User {
+            self.emit(&[self.pip()]);
+            let vmcs = self.vmcs.expect("a guest has a VMCS");
+            self.trace.transitions.push(Transition { entry: guest.is_some(), host_tsc: self.now, vmcs });
+        }
+        let target = self.ip();
+        self.emit(&[match (was_in_context, self.in_context()) {
+            (true, true) => Packet::Tip(target),
+            (true, false) => Packet::TipPgd(Ip::SUPPRESSED),
+            (false, _) => Packet::TipPge(target),
+        }]);
+    }
+
+    pub(super) fn overflow(&mut self) {
+        self.skip(1500..500_000);
+        if self.scenario.cyc && self.erratum_strikes() {
+            // The first byte of a longer CYC, whose tail the OVF replaces.
+            self.trace.recorded.push(0x0f);
+        }
+        self.emit(&[Packet::Ovf]);
+        let ip = self.ip();
+        if !self.erratum_strikes() {
+            self.emit(&[Packet::Fup(ip)]);
+        } else if self.rng.bool() {
+            self.emit(&[Packet::TipPgd(Ip::SUPPRESSED), Packet::TipPge(ip)]);
+        }
+    }
+
+    pub(super) fn pebs_record(&mut self) {
+        let item = |id, payload| Packet::Bip { id, payload, wide: true };
+        let ip = self.ip().payload();
+        self.emit(&[Packet::Bbp { kind: 4, wide: true }, item(0, ip), item(1, 1)]);
+        self.stamp(self.now, |tsc| item(2, tsc));
+        // Item 2 of any other block is no timestamp.
+        let register = self.rng.u64(..);
+        self.emit(&[Packet::Bbp { kind: 1, wide: true }, item(2, register), Packet::Bep { fup: false }]);
+    }
+
+    /// PTWRITE payloads that spell the start of each packet that a search looks for.
+    pub(super) fn decoys(&mut self) {
+        let spellings: [&[u8]; 7] = [
+            &[0x19],
+            &[2, 0x73],
+            &[2, 0xc8],
+            &[2, 0x63, 4, 0x14],
+            &[2, 0xf3],
+            &[2, 0x43, 1],
+            &[2, 0x82, 2, 0x82, 2, 0x82, 2, 0x82],
+        ];
+        for _ in 0..self.rng.u8(1..6) {
+            let mut payload = self.rng.u64(..).to_le_bytes();
+            let spelling = spellings[self.rng.usize(..spellings.len())];
+            let at = self.rng.usize(..=payload.len() - spelling.len());
+            payload[at..at + spelling.len()].copy_from_slice(spelling);
+            self.emit(&[Packet::Ptw { payload: u64::from_le_bytes(payload), wide: true, fup: false }]);
+        }
+    }
+
+    pub(super) fn damage(&mut self) {
+        if self.sync.take().is_some() {
+            self.trace.damage.push(self.trace.recorded.len());
+        }
+        let noise: Vec<u8> = (0..self.rng.u8(..30)).map(|_| self.rng.u8(..)).collect();
+        self.trace.recorded.extend([0x05].into_iter().chain(noise));
+    }
+}
