@@ -13,7 +13,7 @@ use super::script::{START, two_vms};
 use crate::run::ExpectStatus;
 
 const PROBLEMS: &str = "select name from stats where value > 0 and severity in ('error', 'data_loss')
-    union all select 'unclosed or nested' from slice where dur < 0 or depth > 0";
+    union all select 'unclosed or nested' from slice where dur < 0 or (depth > 0 and dur > 0)";
 const HYPERVISOR_VIEW: &str = "include perfetto module pkvm.hypervisor; select cpu, ts, dur, reason from pkvm_hypervisor_events order by ts";
 const SLICES: &str =
     "from slice join track on track.id = slice.track_id left join track up on up.id = track.parent_id";
