@@ -157,9 +157,11 @@ impl Clock {
         let near = self.reference.or(self.now).unwrap_or(payload);
         // No time lies before zero, so a far-off guest stamp keeps its top byte clear.
         let tsc = near.checked_add_signed(ticks_between(near, payload)).unwrap_or(payload);
+        // If its TMA was mended to PADs, the MTCs go on from the last one.
+        self.crystal = self.crystal.filter(|_| self.now.is_some_and(|now| now.abs_diff(tsc) < SLIP_TICKS));
         self.now = self.now.filter(|now| now.wrapping_sub(tsc) < SLIP_TICKS).or(Some(tsc));
         (self.base, self.cycle_remainder) = (tsc, 0);
-        (self.awaiting_tma, self.crystal, self.overflowed) = (Some(tsc), None, false);
+        (self.awaiting_tma, self.overflowed) = (Some(tsc), false);
         true
     }
 

@@ -11,6 +11,9 @@ use core::ops::Range;
 /// The most zeros that a recorder adds to a snapshot.
 pub const MAX_PADDING: usize = 7;
 
+/// A corrected snapshot may begin inside a timestamp, which then differs from its first copy.
+const UNMATCHED_HEAD: usize = 8;
+
 /// How many different pairs of neighbouring bytes make a match more than chance. A PSB has two.
 const CONVINCING_PAIRS: u32 = 16;
 
@@ -54,6 +57,18 @@ impl Repeat {
     /// The range starts at 0 unless the later snapshot reaches further back than the earlier one.
     pub const fn in_later(&self) -> Range<usize> {
         self.later_start..self.later_start + self.len
+    }
+}
+
+/// The earlier snapshot's true end, as an offset in it and in the later one, if that continues it.
+///
+/// It tries each way in turn, and copes with corrected trace. Only the AUX `offsets` of the two can
+/// join snapshots that merely touch, but Intel PT's fail once its ring wraps.
+pub fn meeting_point(earlier: &[u8], later: &[u8], offsets: Option<(u64, u64)>) -> Option<(usize, usize)> {
+    let ends = |repeat: Repeat, skipped| (repeat.in_earlier().end, skipped + repeat.in_later().end);
+    match offsets.and_then(|(first, second)| overlap_at(earlier, first, later, second).repeat()) {
+        Some(repeat) => Some(ends(repeat, 0)),
+        None => Some(ends(overlap(earlier, later.get(UNMATCHED_HEAD..)?).repeat()?, UNMATCHED_HEAD)),
     }
 }
 

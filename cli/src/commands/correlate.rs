@@ -78,7 +78,7 @@ fn copy(args: &Args, output: Option<&Path>) -> Result<(Report, Outcome)> {
     let copy = copy.transpose()?;
     let solved = Correlation::of(source, &args.options)?;
     if let Some(copy) = copy {
-        let bar = progress::bar("Writing", solved.source.trace_bytes());
+        let bar = progress::bar("Writing", solved.source.input.size());
         copy.write(&input, &solved.edits(), |bytes| bar.inc(bytes))?;
     }
     Ok((Report::new(&solved, output), solved.outcome()))
@@ -95,7 +95,7 @@ pub(super) fn in_place<T>(
     source.recording.as_ref().map(Recording::check_rewritable).transpose()?;
     let solved = Correlation::of(source, options)?;
     let (description, edits) = (describe(&solved), solved.edits());
-    let bar = progress::bar("Writing", solved.source.trace_bytes());
+    let bar = progress::bar("Writing", solved.source.input.size());
     drop(solved);
     Ok((description, run.apply(&edits, |bytes| bar.inc(bytes))?))
 }

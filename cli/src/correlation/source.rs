@@ -73,7 +73,8 @@ impl<'a> Source<'a> {
                 flags.set(BufferFlags::LOST_BEFORE, buffer.lost_before);
                 flags.set(BufferFlags::PER_THREAD, matches!(queue.owner, Owner::Thread(_)));
                 let reference = (buffer.reference != 0).then_some(buffer.reference);
-                buffers.push(Buffer::new(buffer.bytes, number).with_flags(flags).with_reference(reference));
+                let trace = Buffer::new(buffer.bytes, number).with_flags(flags).with_reference(reference);
+                buffers.push(trace.with_aux_offset(Some(buffer.aux_offset)));
                 places.push(buffer.place);
             }
             queues.push(SourceQueue { owner: Some(queue.owner), buffers: first..buffers.len() });

@@ -2,12 +2,9 @@
 
 use std::ops::Range;
 
-use ptcorr_core::snapshot::{Repeat, overlap, overlap_at};
+use ptcorr_core::snapshot::meeting_point;
 
 use crate::input::{Buffer, Queue};
-
-/// In a corrected file a snapshot may begin inside a timestamp, which then differs from its first copy.
-const UNMATCHED_HEAD: usize = 8;
 
 /// Bytes of a buffer that no piece before has.
 pub(super) struct Piece {
@@ -59,22 +56,15 @@ pub(super) fn stitch(queue: &Queue<'_>) -> Stitched {
 fn place_snapshot(stretches: &mut Vec<Vec<Placed>>, queue: &Queue<'_>, later: &Buffer<'_>) -> Option<usize> {
     loop {
         let last = stretches.last_mut()?.last_mut()?;
-        let (earlier_end, later_end) = meeting_point(&queue.buffers[last.buffer], later)?;
+        let earlier = &queue.buffers[last.buffer];
+        let (earlier_end, later_end) =
+            meeting_point(earlier.bytes, later.bytes, Some((earlier.aux_offset, later.aux_offset)))?;
         if let Some(start) = (last.start + earlier_end).checked_sub(later_end) {
             last.end = last.start + earlier_end;
             return Some(start);
         }
         stretches.pop();
     }
-}
-
-/// The offset in each snapshot of the earlier one's true end.
-fn meeting_point(earlier: &Buffer<'_>, later: &Buffer<'_>) -> Option<(usize, usize)> {
-    let ends = |repeat: Repeat, skipped| (repeat.in_earlier().end, skipped + repeat.in_later().end);
-    // Only offsets can join snapshots that merely touch, but Intel PT's fail once its ring wraps.
-    let by_offsets = overlap_at(earlier.bytes, earlier.aux_offset, later.bytes, later.aux_offset).repeat();
-    let by_bytes = || overlap(earlier.bytes, later.bytes.get(UNMATCHED_HEAD..)?).repeat();
-    by_offsets.map(|repeat| ends(repeat, 0)).or_else(|| by_bytes().map(|repeat| ends(repeat, UNMATCHED_HEAD)))
 }
 
 fn pieces(stretch: &[Placed]) -> Vec<Piece> {

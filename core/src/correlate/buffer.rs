@@ -9,9 +9,6 @@ use bitflags::bitflags;
 
 use crate::snapshot;
 
-/// A snapshot may begin inside a timestamp, which stays as it is while the first copy is patched.
-const UNMATCHED_HEAD: usize = 8;
-
 bitflags! {
     /// How a buffer relates to the one before it in its queue. By default it continues that one.
     #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -41,6 +38,7 @@ pub struct Buffer<'a> {
     queue: u32,
     pub(super) flags: BufferFlags,
     reference: Option<u64>,
+    aux_offset: Option<u64>,
     pub(super) joint: Joint,
     /// The position of `bytes[0]`.
     start: u64,
@@ -54,7 +52,17 @@ impl<'a> Buffer<'a> {
     /// A buffer of the queue with this number. Keep each queue's buffers together and in order.
     pub const fn new(bytes: &'a [u8], queue: u32) -> Self {
         let (flags, joint) = (BufferFlags::empty(), Joint::NewQueue);
-        Self { bytes, queue, flags, reference: None, joint, start: 0, fresh_start: 0, fresh_end: bytes.len() }
+        Self {
+            bytes,
+            queue,
+            flags,
+            reference: None,
+            aux_offset: None,
+            joint,
+            start: 0,
+            fresh_start: 0,
+            fresh_end: bytes.len(),
+        }
     }
 
     /// Sets its flags.
@@ -67,6 +75,12 @@ impl<'a> Buffer<'a> {
     #[must_use]
     pub const fn with_reference(self, reference: Option<u64>) -> Self {
         Self { reference, ..self }
+    }
+
+    /// Sets the AUX offset of its first byte, which joins snapshots that touch but do not overlap.
+    #[must_use]
+    pub const fn with_aux_offset(self, aux_offset: Option<u64>) -> Self {
+        Self { aux_offset, ..self }
     }
 
     /// All of its bytes.
@@ -122,12 +136,14 @@ impl<'a> Buffer<'a> {
             self.start = earlier.fresh_positions().end;
             return if self.flags.contains(BufferFlags::LOST_BEFORE) { Joint::Gap } else { Joint::Continues };
         }
-        let body = self.bytes.get(UNMATCHED_HEAD..).unwrap_or_default();
-        let Some(repeat) = snapshot::overlap(earlier.bytes, body).repeat() else { return Joint::Gap };
-        let repeated = UNMATCHED_HEAD + repeat.in_later().end;
-        match (earlier.start + repeat.in_earlier().end as u64).checked_sub(repeated as u64) {
+        let offsets = earlier.aux_offset.zip(self.aux_offset);
+        let Some((earlier_end, repeated)) = snapshot::meeting_point(earlier.bytes, self.bytes, offsets)
+        else {
+            return Joint::Gap;
+        };
+        match (earlier.start + earlier_end as u64).checked_sub(repeated as u64) {
             Some(start) if start >= stream_start => {
-                earlier.fresh_end = repeat.in_earlier().end.max(earlier.fresh_start);
+                earlier.fresh_end = earlier_end.max(earlier.fresh_start);
                 self.start = start;
                 self.fresh_start = ((earlier.fresh_positions().end - start) as usize).min(self.fresh_end);
                 Joint::Continues

@@ -169,6 +169,21 @@ impl Crystal {
             .then(|| (ticks(count) - MTC_SLIP, ticks(count + (2 << period)) + MTC_SLIP))
     }
 
+    /// The most ticks between packets on either side of `run`, if the clock did not stop between them.
+    pub(super) fn longest(self, run: MtcRun) -> Option<i64> {
+        let period = self.mtc_period.filter(|_| !run.jumped)?;
+        Some(self.ratio.ticks(span(run, period) + (3 << period)) + 2 * MTC_SLIP)
+    }
+
+    /// Whether the last MTC of a run fell just before a TMA.
+    pub(super) fn leads_up_to(self, run: MtcRun, tma: Tma) -> bool {
+        let period = self.mtc_period.filter(|period| *period <= LONGEST_CHECKED_PERIOD);
+        period.zip(run.ends).is_some_and(|(period, [_, last])| {
+            periods_after_tma(tma.ctc, last, period) <= 1
+                || periods_after_tma(tma.ctc, last.wrapping_add(1), period) == 0
+        })
+    }
+
     /// The ticks from one TMA to the next, if the MTCs between them account for all that time.
     pub(super) fn elapsed(self, from: Tma, run: MtcRun, to: Tma) -> Option<i64> {
         let (least, most) = self.steady_span(from, run)?;

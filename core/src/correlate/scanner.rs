@@ -47,6 +47,8 @@ pub(super) struct Scanner {
     in_basic_block: bool,
     /// The last packet was a CYC whose last byte may be the first of an OVF (erratum SKD007).
     after_suspect_cyc: bool,
+    /// Only timing packets have come since an OVF, so a FUP would say that packets are enabled.
+    after_overflow: bool,
     broken: bool,
     mtcs: MtcRun,
     /// A TSC that waits for its TMA, or for the end of its PSB+.
@@ -67,6 +69,7 @@ impl Scanner {
             in_psb: false,
             in_basic_block: false,
             after_suspect_cyc: false,
+            after_overflow: false,
             broken: false,
             mtcs: MtcRun::EMPTY,
             pending: None,
@@ -133,7 +136,7 @@ impl Scanner {
     }
 
     fn may_skip(&self) -> bool {
-        let busy = self.in_psb || self.pending.is_some() || self.after_suspect_cyc;
+        let busy = self.in_psb || self.pending.is_some() || self.after_suspect_cyc || self.after_overflow;
         !busy && self.decoder.is_between_packets() && self.engine != Engine::PLAIN
     }
 
@@ -156,6 +159,9 @@ impl Scanner {
             self.release(sink);
         }
         let after_suspect_cyc = mem::take(&mut self.after_suspect_cyc);
+        let after_overflow = self.after_overflow;
+        self.after_overflow &=
+            matches!(packet, Packet::Pad | Packet::Mtc(_) | Packet::Cyc(_) | Packet::Cbr(_));
         match packet {
             Packet::Psb => (self.in_psb, self.context) = (true, Context::UNKNOWN),
             Packet::PsbEnd => {
@@ -183,10 +189,13 @@ impl Scanner {
                 self.context.fresh.set(Seen::NON_ROOT, non_root);
                 self.context.fresh.set(Seen::ROOT, !non_root);
             }
-            Packet::Fup(_) if self.in_psb => self.context.enabled = true,
+            Packet::Fup(_) if self.in_psb || after_overflow => self.context.enabled = true,
             Packet::TipPge(_) => self.context.enabled = true,
             Packet::TipPgd(_) | Packet::TraceStop => self.context.lose_sight(),
-            Packet::Ovf => self.on_loss(sink),
+            Packet::Ovf => {
+                self.on_loss(sink);
+                self.after_overflow = true;
+            }
             Packet::Mtc(payload) if walking => self.mtcs.push(payload),
             // As CYC packets, the bytes of that OVF are a last group of 1, and then 30 cycles.
             Packet::Cyc(30) if after_suspect_cyc && len == 1 => self.on_loss(sink),

@@ -46,11 +46,13 @@ pub struct ptcorr_buffer {
     pub reference: u64,
     /// A number that tells its queue from the next, such as the CPU's; below 2^32.
     pub queue: u64,
+    /// For a snapshot, the AUX offset of its first byte, or 0. It joins snapshots that only touch.
+    pub aux_offset: u64,
 }
 
 // SAFETY: integers and a pointer, laid out without padding for 32 and 64 bits.
 unsafe impl Growable for ptcorr_buffer {
-    const FIRST_SIZE: usize = 24 + 2 * size_of::<usize>();
+    const FIRST_SIZE: usize = 32 + 2 * size_of::<usize>();
 }
 
 /// The result of `ptcorr_batch_run`. It borrows the workspace, and may be copied or moved.
@@ -76,6 +78,7 @@ unsafe fn import_buffer(buffer: &ptcorr_buffer) -> Result<Buffer<'static>, ptcor
         u32::try_from(buffer.queue).ok().zip(BufferFlags::from_bits(buffer.flags)).ok_or(PTCORR_E_RANGE)?;
     Ok(Buffer::new(bytes, queue)
         .with_flags(flags)
+        .with_aux_offset(Some(buffer.aux_offset))
         .with_reference((buffer.reference != 0).then_some(buffer.reference)))
 }
 

@@ -125,6 +125,8 @@ impl Judge {
             run.append(stamp.mtcs);
             Some(*time + crystal.steady_span(*tma, *run)?.1)
         });
+        // A TMA that they do not lead up to shows a stop.
+        let steady = steady.filter(|_| !stamp.saw(Seen::TMA) || self.time_by_mtcs(stamp).is_some());
         let loose = self.reference.map_or(self.floor + LONGEST_PAUSE, |tsc| ticks_between(origin, tsc));
         let slack = if stamp.saw(Seen::PEBS) { PEBS_DELAY } else { ORDER_SLACK };
         Some(Window {

@@ -7,8 +7,11 @@ use super::table::{ClockSlot, OwnClocks, Source, Table};
 use super::{Frame, ORDER_SLACK, Solver};
 use crate::correlate::evidence::Seen;
 
-/// Up to this error, a time from a fitted scaled clock counts as solved and not as an estimate.
-const FITTED_ERROR: i64 = 6;
+/// A fitted scaled clock that may be further off than this gives no time to a stamp without a TMA.
+const FITTED_ERROR: i64 = 10;
+
+/// Beyond this, an offset fits another guest's stamp by no coincidence.
+const DISTINCTIVE_OFFSET: i64 = 1 << 32;
 
 /// One way to read a stamp.
 #[derive(Clone, Copy)]
@@ -17,7 +20,6 @@ struct Candidate {
     clock: u32,
     /// `None` if the clock is only bounded so far.
     time: Option<i64>,
-    rough: bool,
 }
 
 /// The readings that fit a stamp, as far as it matters whether they differ.
@@ -49,7 +51,10 @@ impl Solver<'_> {
                 let open = stamp.clock == NONE
                     && !stamp.is(Is::HOST)
                     && (without_tma || stamp.readable_tma().is_some());
-                if open && let Some(candidate) = choose(&self.frame, &self.table, &own, stamp) {
+                let readings =
+                    if open { choose(&self.frame, &self.table, &own, stamp) } else { Readings::None };
+                stamp.state.set(Is::AMBIGUOUS, matches!(readings, Readings::Several));
+                if let Readings::One(candidate) = readings {
                     let was_fixed = stamp.is_fixed_point();
                     accept(&self.frame, &mut self.table, &own, stamp, candidate);
                     progress |= stamp.is_fixed_point() && !was_fixed;
@@ -60,30 +65,24 @@ impl Solver<'_> {
     }
 }
 
-fn choose(frame: &Frame, table: &Table<'_>, own: &OwnClocks, stamp: &Stamp) -> Option<Candidate> {
+fn choose(frame: &Frame, table: &Table<'_>, own: &OwnClocks, stamp: &Stamp) -> Readings {
     let host = as_host(frame, own, stamp);
     let try_clock = |(index, slot): (u32, &ClockSlot)| {
         // A guest that may see the host's own TSC is no rival to the host.
         read(frame, slot, stamp)
             .filter(|_| host.is_none() || !slot.reading.allows_zero())
-            .map(|(time, rough)| Candidate { clock: index, time, rough })
+            .map(|time| Candidate { clock: index, time })
     };
     let start = host.map_or(Readings::None, Readings::One);
     let own_clocks = own.iter().filter_map(|index| try_clock((*index, table.get(*index)?)));
     let by_own = own_clocks.fold(start, Readings::and);
     let knows_its_clocks = stamp.saw(Seen::FRESH_VMCS) || stamp.is(Is::LIKELY_VMCS);
-    let readings = match by_own {
+    match by_own {
         Readings::One(found) if knows_its_clocks && (found.clock != NONE || !own.is_empty()) => by_own,
         Readings::Several => by_own,
-        _ => table
-            .search()?
-            .filter(|(index, _)| !own.contains(index))
-            .filter_map(try_clock)
-            .fold(by_own, Readings::and),
-    };
-    match readings {
-        Readings::One(found) => Some(found),
-        Readings::None | Readings::Several => None,
+        _ => table.search().map_or(Readings::None, |all| {
+            all.filter(|(index, _)| !own.contains(index)).filter_map(try_clock).fold(by_own, Readings::and)
+        }),
     }
 }
 
@@ -93,19 +92,19 @@ fn as_host(frame: &Frame, own: &OwnClocks, stamp: &Stamp) -> Option<Candidate> {
         stamp.is(Is::WITNESS)
     } else {
         // Amid disorder, a vCPU with no known clock may be the cause of it.
-        !frame.disorder || !own.is_empty() || stamp.evidence.loaded_vmcs().is_none()
+        stamp.is_bounded() && (!frame.disorder || !own.is_empty() || stamp.evidence.loaded_vmcs().is_none())
     };
     let fits = possible && !stamp.is(Is::GUEST) && stamp.allows(time, ORDER_SLACK);
-    fits.then_some(Candidate { clock: NONE, time: Some(time), rough: false })
+    fits.then_some(Candidate { clock: NONE, time: Some(time) })
 }
 
-/// The time that a clock gives a stamp and whether that is rough, if the stamp allows it.
-fn read(frame: &Frame, slot: &ClockSlot, stamp: &Stamp) -> Option<(Option<i64>, bool)> {
+/// If a clock fits a stamp, the time that it gives; a bounded clock gives none yet.
+fn read(frame: &Frame, slot: &ClockSlot, stamp: &Stamp) -> Option<Option<i64>> {
     let reading = &slot.reading;
     let nominal = reading.clock.host_ticks(frame.origin, stamp.evidence.value);
     if slot.source == Source::Bracket {
         let overlaps = reading.within(stamp.earliest - nominal, stamp.latest - nominal).is_some();
-        return (overlaps && stamp.trusted_tma().is_none()).then_some((None, true));
+        return (overlaps && stamp.trusted_tma().is_none()).then_some(None);
     }
     if !slot.is_exact() {
         return None;
@@ -122,11 +121,11 @@ fn read(frame: &Frame, slot: &ClockSlot, stamp: &Stamp) -> Option<(Option<i64>, 
         }
         let by_tma = crystal.nearest(stamp.phase, tma, time);
         let time_to_use = if reading.clock.is_scaled() { by_tma } else { time };
-        return ((by_tma - time).abs() <= error).then_some((Some(time_to_use), false));
+        return ((by_tma - time).abs() <= error).then_some(Some(time_to_use));
     }
     // One stamp alone establishes no clock for others.
     let established = slot.source == Source::Given || slot.support > 1;
-    (established && stamp.allows(time, ORDER_SLACK)).then_some((Some(time), error > FITTED_ERROR))
+    (established && error <= FITTED_ERROR && stamp.allows(time, ORDER_SLACK)).then_some(Some(time))
 }
 
 fn accept(frame: &Frame, table: &mut Table<'_>, own: &OwnClocks, stamp: &mut Stamp, candidate: Candidate) {
@@ -134,12 +133,10 @@ fn accept(frame: &Frame, table: &mut Table<'_>, own: &OwnClocks, stamp: &mut Sta
         return stamp.set_time(frame.face_value(stamp), Is::HOST);
     };
     let foreign = !own.contains(&candidate.clock);
+    let unproven = foreign && stamp.saw(Seen::FRESH_VMCS) && stamp.readable_tma().is_none();
     match candidate.time {
         // Bounds alone do not prove that a vCPU has the clock of another.
-        Some(time)
-            if candidate.rough
-                || foreign && stamp.saw(Seen::FRESH_VMCS) && stamp.readable_tma().is_none() =>
-        {
+        Some(time) if unproven && (time - frame.face_value(stamp)).abs() < DISTINCTIVE_OFFSET => {
             stamp.time = time;
             stamp.state |= Is::TIMED | Is::ESTIMATED;
         }

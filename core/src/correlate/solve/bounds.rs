@@ -5,7 +5,7 @@
 
 use super::Frame;
 use super::stamp::{Is, OPEN, Stamp};
-use crate::correlate::crystal::MtcRun;
+use crate::correlate::crystal::{Crystal, MtcRun, Tma};
 use crate::correlate::evidence::{PEBS_DELAY, Seen};
 
 /// How far a stamp may lie outside the recording's range, whose ends were rounded on their way.
@@ -22,7 +22,9 @@ pub(super) fn pin(frame: &Frame, stamps: &mut [Stamp]) {
     sweep(frame, stamps);
     let Some(crystal) = frame.crystal else { return };
     let unpinned = |stamp: &&mut Stamp| !stamp.is(Is::TIMED) && stamp.trusted_tma().is_some();
-    follow_links(frame, stamps);
+    if frame.use_links {
+        follow_links(frame, stamps);
+    }
     let mut doubted = false;
     for stamp in stamps.iter_mut().filter(unpinned).filter(|stamp| stamp.earliest > stamp.latest) {
         stamp.state |= Is::DOUBTED;
@@ -38,6 +40,46 @@ pub(super) fn pin(frame: &Frame, stamps: &mut [Stamp]) {
         } else {
             stamp.set_time(stamp.earliest, Is::GUEST);
         }
+    }
+    if frame.walked {
+        close_in_on_pebs(crystal, stamps);
+    }
+}
+
+/// The clocks run between a PEBS record and the TSCs around it, unless an OVF or a gap in the MTCs says not.
+fn close_in_on_pebs(crystal: Crystal, stamps: &mut [Stamp]) {
+    let is_open = |stamp: &Stamp| stamp.saw(Seen::PEBS) && !stamp.is(Is::TIMED);
+    let mut since: Option<(i64, MtcRun)> = None;
+    for stamp in stamps.iter_mut() {
+        since = since.filter(|_| !stamp.saw(Seen::BROKEN));
+        if stamp.saw(Seen::TSC) {
+            since = Some((stamp.latest, MtcRun::EMPTY));
+        } else if let Some((latest, run)) = &mut since {
+            run.append(stamp.evidence.mtcs);
+            if let Some(ticks) = crystal.longest(*run).filter(|_| is_open(stamp)) {
+                stamp.latest = stamp.latest.min(*latest + ticks);
+            }
+        }
+    }
+    let mut until: Option<(i64, Tma, MtcRun)> = None;
+    for stamp in stamps.iter_mut().rev() {
+        if stamp.saw(Seen::TSC) {
+            until = stamp
+                .evidence
+                .tma()
+                .filter(|_| stamp.saw(Seen::IN_PSB))
+                .map(|tma| (stamp.earliest, tma, MtcRun::EMPTY));
+        }
+        if let Some((earliest, tma, run)) = &mut until {
+            if let Some(ticks) =
+                crystal.longest(*run).filter(|_| is_open(stamp) && crystal.leads_up_to(*run, *tma))
+            {
+                stamp.earliest = stamp.earliest.max(*earliest - ticks - PEBS_DELAY);
+            }
+            let later = core::mem::replace(run, stamp.evidence.mtcs);
+            run.append(later);
+        }
+        until = until.filter(|_| !stamp.saw(Seen::BROKEN));
     }
 }
 

@@ -120,6 +120,8 @@ impl Solver<'_> {
             let found = self.stamps.get(index).and_then(|stamp| self.nominal(stamp));
             if let Some((stamp, (_, choice, time))) = self.stamps.get_mut(index).zip(found)
                 && !choice.is_open()
+                // Where TMAs give exact times, an estimate would only hide that one is missing.
+                && !(self.frame.tmas_work && (stamp.saw(Seen::TMA) || choice.clock != GuestClock::new(0)))
                 && stamp.allows(time, ORDER_SLACK)
             {
                 stamp.time = time;

@@ -5,7 +5,7 @@ use super::{FAR, Frame, ORDER_SLACK, bounds, phase};
 use crate::correlate::crystal::Phase;
 use crate::correlate::evidence::Seen;
 
-pub(super) fn find(frame: &mut Frame, stamps: &mut [Stamp], presume: bool) {
+pub(super) fn find(frame: &mut Frame, stamps: &mut [Stamp]) {
     bounds::sweep(frame, stamps);
     mark_proven_hosts(frame, stamps);
     bounds::sweep(frame, stamps);
@@ -14,7 +14,7 @@ pub(super) fn find(frame: &mut Frame, stamps: &mut [Stamp], presume: bool) {
         phase::find(frame, crystal, stamps);
     }
     mark_spoiled_tmas(stamps);
-    if presume {
+    if frame.presume {
         presume_hosts(frame, stamps);
     }
 }
@@ -80,7 +80,7 @@ fn presume_hosts(frame: &mut Frame, stamps: &mut [Stamp]) {
         let mut last: Option<(i64, bool)> = None;
         for stamp in queue.iter_mut().filter(|stamp| stamp.saw(Seen::TSC)) {
             let time = frame.face_value(stamp);
-            let looks_right = stamp.is(Is::WITNESS) || !stamp.saw(Seen::TMA);
+            let looks_right = stamp.is(Is::WITNESS) || !stamp.saw(Seen::TMA) && stamp.is_bounded();
             if stamp.is_undecided() && looks_right && stamp.allows(time, ORDER_SLACK) {
                 stamp.set_time(time, Is::HOST | Is::PRESUMED);
             }

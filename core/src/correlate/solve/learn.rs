@@ -2,10 +2,11 @@
 
 use super::fit::{are_collinear, fit};
 use super::list::{self, Group};
-use super::stamp::{Is, NONE, OPEN, Stamp};
+use super::stamp::{Is, NONE, Stamp};
 use super::table::{ClockSlot, OwnClocks, Point, Reading, Source, note};
 use super::{Frame, ORDER_SLACK, Solver};
 use crate::correlate::GuestClock;
+use crate::correlate::crystal::Crystal;
 use crate::correlate::evidence::Seen;
 
 /// A scaled clock is believed only where it explains what would take this many unscaled ones.
@@ -16,6 +17,8 @@ const STRETCHES_FOR_SCALING: usize = 3;
 pub(super) enum Founders {
     /// Those with a time from their TMA and a fresh VMCS, if others agree with them.
     Pinned,
+    /// Those with a time from their TMA, across vCPUs: a scaled clock may show in none alone.
+    Scattered,
     /// Any with a TMA.
     Phased,
     /// TSC packets with no TMA to go by, and a fresh VMCS.
@@ -26,19 +29,20 @@ pub(super) enum Founders {
 
 impl Founders {
     fn include(self, stamp: &Stamp) -> bool {
-        let bounded = stamp.earliest <= stamp.latest && (stamp.earliest > -OPEN || stamp.latest < OPEN);
+        let bounded = stamp.earliest <= stamp.latest && stamp.is_bounded();
         let phased = stamp.trusted_tma().is_some();
         let wanted = match self {
             Self::Pinned => phased && stamp.is(Is::TIMED) && stamp.saw(Seen::FRESH_VMCS),
+            Self::Scattered => phased && stamp.is(Is::TIMED),
             Self::Phased => phased,
             Self::Bracketed => !phased && stamp.evidence.seen.contains(Seen::TSC | Seen::FRESH_VMCS),
-            Self::Remaining => !phased,
+            Self::Remaining => !phased && !stamp.is(Is::AMBIGUOUS),
         };
         wanted && bounded && stamp.is(Is::GUEST) && stamp.clock == NONE
     }
 
     fn are_phased(self) -> bool {
-        matches!(self, Self::Pinned | Self::Phased)
+        matches!(self, Self::Pinned | Self::Scattered | Self::Phased)
     }
 }
 
@@ -51,22 +55,28 @@ struct Run {
 
 impl Solver<'_> {
     pub(super) fn learn(&mut self, founders: Founders) {
+        if founders == Founders::Scattered {
+            let first = list::select_by_value(self.stamps, |stamp| founders.include(stamp));
+            return self.learn_from(founders, first, &OwnClocks::new(), OwnClocks::new());
+        }
         let mut next_group = self.head;
         while let Some(group) = Group::starting_at(self.stamps, next_group) {
             next_group = group.end;
-            let mut first = group.select(self.stamps, |stamp| founders.include(stamp));
-            if first == NONE {
-                continue;
+            let first = group.select(self.stamps, |stamp| founders.include(stamp));
+            if first != NONE {
+                let given = self.table.given_for(self.given, group.vmcs);
+                let own = self.table.own_clocks(self.given, group.vmcs, group.iter(self.stamps));
+                self.learn_from(founders, first, &given, own);
             }
-            let given = self.table.given_for(self.given, group.vmcs);
-            let mut own = self.table.own_clocks(self.given, group.vmcs, group.iter(self.stamps));
-            while let Some(mut run) = self.longest_run(founders, first) {
-                let slot = self
-                    .given_run(&given, first, &mut run)
-                    .or_else(|| self.enter(founders, &own, first, run));
-                slot.into_iter().for_each(|slot| note(&mut own, slot));
-                first = self.adopt_run(slot, first, run.len);
-            }
+        }
+    }
+
+    fn learn_from(&mut self, founders: Founders, mut first: u32, given: &OwnClocks, mut own: OwnClocks) {
+        while let Some(mut run) = self.longest_run(founders, first) {
+            let slot =
+                self.given_run(given, first, &mut run).or_else(|| self.enter(founders, &own, first, run));
+            slot.into_iter().for_each(|slot| note(&mut own, slot));
+            first = self.adopt_run(slot, first, run.len);
         }
     }
 
@@ -129,7 +139,7 @@ impl Solver<'_> {
         let head = peers.next()?;
         let ends = [head, peers.last().unwrap_or(head)].map(Point::of);
         let phased = founders.are_phased();
-        if founders == Founders::Pinned && run.len < 2 {
+        if matches!(founders, Founders::Pinned | Founders::Scattered) && run.len < 2 {
             return None;
         }
         let meet = |(index, slot): (u32, &ClockSlot)| {
@@ -140,7 +150,9 @@ impl Solver<'_> {
             } else {
                 slot.reading.meet(&run.reading, &self.frame, phased)
             };
-            met.filter(|_| !phased || slot.source != Source::Bracket).map(|met| (index, met))
+            // Where clocks are scaled, one stamp shows no rate, and so tells nothing of stamps near it.
+            let usable = if phased { slot.source != Source::Bracket } else { !self.table.is_glimpse(slot) };
+            met.filter(|_| usable).map(|met| (index, met))
         };
         let mut own_matches = own.iter().filter_map(|index| meet((*index, self.table.get(*index)?)));
         // Bounds alone do not show that two vCPUs share a clock. A phase does.
@@ -159,6 +171,14 @@ impl Solver<'_> {
             (Some(_), Some(_)) => None,
             _ if phased && run.reading.clock.is_scaled() => {
                 self.table.push(ClockSlot::new(Source::Phase, Reading::exactly(run.reading.clock)))
+            }
+            // A guest whose stamps look like the host's is taken to have its TSC, as after correlation.
+            _ if phased
+                && self.frame.presume
+                && let Some(zero) =
+                    run.reading.meet(&Reading::exactly(GuestClock::new(0)), &self.frame, true) =>
+            {
+                self.table.push(ClockSlot::new(Source::Phase, zero))
             }
             _ if phased => self.table.push(ClockSlot::new(Source::Phase, run.reading)),
             // Where a TMA is due, a lone TSC without one is more likely damage than a new clock.
@@ -211,7 +231,7 @@ fn unscaled_run<'s>(frame: &Frame, mut peers: impl Iterator<Item = &'s Stamp>, p
 /// Whether a known clock agrees with all that a stamp shows.
 fn fits(frame: &Frame, clock: GuestClock, stamp: &Stamp) -> bool {
     let time = clock.host_ticks(frame.origin, stamp.evidence.value);
-    let in_phase = |(crystal, tma): (crate::correlate::crystal::Crystal, _)| {
+    let in_phase = |(crystal, tma): (Crystal, _)| {
         (crystal.nearest(stamp.phase, tma, time) - time).abs() <= crystal.tolerance() + clock.resolution()
     };
     stamp.allows(time, ORDER_SLACK) && frame.crystal.zip(stamp.trusted_tma()).is_none_or(in_phase)

@@ -6,12 +6,43 @@ use super::stamp::{Is, NONE, OPEN, Stamp};
 
 /// Links the stamps that are not the host's by VMCS and then by time, and returns the first.
 pub(super) fn sort(stamps: &mut [Stamp]) -> u32 {
-    // A bottom-up merge sort: `sorted[n]` is empty or holds 2^n stamps.
+    let time = |stamp: &Stamp| match stamp.earliest {
+        _ if stamp.is(Is::TIMED) => stamp.time,
+        earliest if earliest > -OPEN => earliest,
+        _ => stamp.latest,
+    };
+    let wanted = |stamp: &Stamp| !stamp.evidence.is_mark() && !stamp.is(Is::HOST);
+    merge_sort(stamps, wanted, |stamp| (stamp.evidence.vmcs, time(stamp)), |stamp| &mut stamp.next)
+}
+
+/// Links the wanted stamps as peers, in the order of their recorded values, and returns the first.
+pub(super) fn select_by_value(stamps: &mut [Stamp], wanted: impl Fn(&Stamp) -> bool) -> u32 {
+    merge_sort(stamps, wanted, |stamp| stamp.evidence.value, |stamp| &mut stamp.next_peer)
+}
+
+fn merge_sort<K: Ord>(
+    stamps: &mut [Stamp],
+    wanted: impl Fn(&Stamp) -> bool,
+    key: impl Fn(&Stamp) -> K,
+    link: impl Fn(&mut Stamp) -> &mut u32,
+) -> u32 {
+    let merge = |stamps: &mut [Stamp], mut left: u32, mut right: u32| {
+        let (mut head, mut tail) = (NONE, NONE);
+        while let (Some(one), Some(other)) = (stamps.get(left as usize), stamps.get(right as usize)) {
+            let side = if key(one) <= key(other) { &mut left } else { &mut right };
+            let taken = *side;
+            *side = stamps.get_mut(taken as usize).map_or(NONE, |stamp| *link(stamp));
+            *stamps.get_mut(tail as usize).map_or(&mut head, &link) = taken;
+            tail = taken;
+        }
+        *stamps.get_mut(tail as usize).map_or(&mut head, &link) = left.min(right);
+        head
+    };
+    // `sorted[n]` is empty or holds 2^n stamps.
     let mut sorted = [NONE; 33];
     for index in 0..stamps.len() {
-        let wanted = |stamp: &&mut Stamp| !stamp.evidence.is_mark() && !stamp.is(Is::HOST);
-        let Some(stamp) = stamps.get_mut(index).filter(wanted) else { continue };
-        stamp.next = NONE;
+        let Some(stamp) = stamps.get_mut(index).filter(|stamp| wanted(stamp)) else { continue };
+        *link(stamp) = NONE;
         let mut list = index as u32;
         for earlier in &mut sorted {
             if *earlier == NONE {
@@ -22,33 +53,6 @@ pub(super) fn sort(stamps: &mut [Stamp]) -> u32 {
         }
     }
     sorted.into_iter().fold(NONE, |later, earlier| merge(stamps, earlier, later))
-}
-
-fn key(stamp: &Stamp) -> (u64, i64) {
-    let time = match stamp.earliest {
-        _ if stamp.is(Is::TIMED) => stamp.time,
-        earliest if earliest > -OPEN => earliest,
-        _ => stamp.latest,
-    };
-    (stamp.evidence.vmcs, time)
-}
-
-fn merge(stamps: &mut [Stamp], mut left: u32, mut right: u32) -> u32 {
-    let (mut head, mut tail) = (NONE, NONE);
-    loop {
-        let (taken, finished) = match (stamps.get(left as usize), stamps.get(right as usize)) {
-            (Some(one), Some(other)) if key(one) <= key(other) => {
-                (core::mem::replace(&mut left, one.next), false)
-            }
-            (Some(_), Some(other)) => (core::mem::replace(&mut right, other.next), false),
-            _ => (left.min(right), true),
-        };
-        *stamps.get_mut(tail as usize).map_or(&mut head, |last| &mut last.next) = taken;
-        if finished {
-            return head;
-        }
-        tail = taken;
-    }
 }
 
 /// The sorted stamps from `first` on.

@@ -51,6 +51,14 @@ struct Frame {
     crystal: Option<Crystal>,
     /// A TMA is due after each TSC.
     has_tma: bool,
+    /// Guests' TMAs can be read, so no time need be an estimate.
+    tmas_work: bool,
+    /// The scan saw every MTC.
+    walked: bool,
+    /// Whether to go by links, which hide a stop about once in 3000.
+    use_links: bool,
+    /// Whether a stamp that looks like the host's is taken for that.
+    presume: bool,
     /// Stamps that look like the host's are out of order, so some of them are not.
     disorder: bool,
 }
@@ -94,33 +102,43 @@ pub fn solve<'a>(
     let linkable = stamps.get_mut(..reach).unwrap_or_default();
     let frame = survey::survey(config, given, linkable);
     let mut solver = Solver { frame, table: Table::new(clocks, reach), stamps: linkable, given, head: NONE };
-    solver.attempt(true);
+    solver.attempt();
     if solver.frame.disorder || solver.presumption_is_unsafe() {
-        solver.attempt(false);
+        solver.frame.presume = false;
+        solver.attempt();
     }
     let outcome = solver.conclude(config);
     outcome.with(stamps, clocks)
 }
 
 impl Solver<'_> {
-    /// With `presume`, a stamp that looks like the host's is taken for that from the start.
-    fn attempt(&mut self, presume: bool) {
+    fn attempt(&mut self) {
+        self.frame.use_links = false;
         for stamp in self.stamps.iter_mut() {
             stamp.state &= Is::LINKED | Is::LIKELY_VMCS;
             stamp.clock = NONE;
         }
         self.table.reset(self.given);
-        hosts::find(&mut self.frame, self.stamps, presume);
+        hosts::find(&mut self.frame, self.stamps);
         bounds::pin(&self.frame, self.stamps);
         self.head = list::sort(self.stamps);
 
         // The strongest evidence founds clocks first, and the weaker is tried against those.
-        for founders in [Founders::Pinned, Founders::Phased, Founders::Pinned, Founders::Phased] {
-            if self
-                .stamps
-                .iter()
-                .any(|stamp| stamp.clock == NONE && !stamp.is(Is::HOST) && stamp.saw(Seen::TMA))
-            {
+        let lacks_clock = |stamp: &Stamp| stamp.clock == NONE && !stamp.is(Is::HOST) && stamp.saw(Seen::TMA);
+        for use_links in [false, true] {
+            self.frame.use_links = use_links;
+            if use_links && self.frame.walked && self.stamps.iter().any(lacks_clock) {
+                bounds::pin(&self.frame, self.stamps);
+            }
+            for founders in [Founders::Pinned, Founders::Scattered] {
+                if self.stamps.iter().any(lacks_clock) {
+                    self.learn(founders);
+                    self.settle(false);
+                }
+            }
+        }
+        for founders in [Founders::Phased, Founders::Phased] {
+            if self.stamps.iter().any(lacks_clock) {
                 self.learn(founders);
                 self.settle(false);
             }

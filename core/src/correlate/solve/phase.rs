@@ -22,10 +22,13 @@ pub(super) fn find(frame: &Frame, crystal: Crystal, stamps: &mut [Stamp]) {
         shared = consensus(crystal, stamps);
     }
     for queue in queues(stamps) {
-        let borrowed = shared.filter(|_| !queue.iter().any(|stamp| stamp.is(Is::WITNESS)));
-        mark_witnesses(frame, crystal, borrowed.map(|(phase, _)| phase), queue.iter_mut());
+        let borrowed =
+            shared.map(|(phase, _)| phase).filter(|_| !queue.iter().any(|stamp| stamp.is(Is::WITNESS)));
+        mark_witnesses(frame, crystal, borrowed, queue.iter_mut());
         mark_witnesses(frame, crystal, None, queue.iter_mut().rev());
         spread(crystal, queue, borrowed);
+        join_neighbours(frame, crystal, queue.iter_mut());
+        join_neighbours(frame, crystal, queue.iter_mut().rev());
         judge_strangers(queue);
     }
 }
@@ -67,7 +70,10 @@ fn anchor_by_range(frame: &Frame, crystal: Crystal, stamps: &mut [Stamp]) {
         }
     }
     if !overflowed && !stamps.iter().any(|stamp| stamp.is(Is::WITNESS)) {
-        let mut survivors = clocks.iter().filter(|phase| keeps_within_range(frame, crystal, **phase, stamps));
+        let mut survivors = clocks.iter().filter(|phase| {
+            keeps_within_range(frame, crystal, **phase, stamps)
+                && is_in_every_exchange(frame, crystal, **phase, stamps)
+        });
         if let (Some(&host), None) = (survivors.next(), survivors.next()) {
             let on_it = |stamp: &&mut Stamp| {
                 face_phase(frame, stamp).is_some_and(|own| crystal.same_phase(host, own))
@@ -104,6 +110,28 @@ fn keeps_within_range(frame: &Frame, crystal: Crystal, phase: Phase, stamps: &[S
     })
 }
 
+/// Where two clocks take turns under one VMCS, one is the host's. Says whether this one always is.
+fn is_in_every_exchange(frame: &Frame, crystal: Crystal, phase: Phase, stamps: &[Stamp]) -> bool {
+    let (mut vmcs, mut older, mut newer) = (None, None, None);
+    stamps.iter().all(|stamp| {
+        if stamp.saw(Seen::NEW_QUEUE) {
+            vmcs = None;
+        }
+        let Some(tma) = stamp.evidence.tma().filter(|_| stamp.saw(Seen::FRESH_VMCS)) else { return true };
+        if vmcs.replace(stamp.evidence.vmcs) != Some(stamp.evidence.vmcs) {
+            (older, newer) = (None, None);
+        }
+        let own = Phase::of(frame.face_value(stamp), tma);
+        let is = |one: Option<Phase>, other| one.is_some_and(|one| crystal.same_phase(one, other));
+        if is(newer, own) {
+            return true;
+        }
+        let went_back = is(older, own);
+        (older, newer) = (newer, Some(own));
+        !went_back || is(older, phase) || is(newer, phase)
+    })
+}
+
 /// Carries each witness's phase along, and makes witnesses of the stamps that agree with it.
 fn mark_witnesses<'a>(
     frame: &Frame,
@@ -126,7 +154,7 @@ fn mark_witnesses<'a>(
 }
 
 /// Gives the other stamps the phase of the witnesses around them, unless those disagree.
-fn spread(crystal: Crystal, queue: &mut [Stamp], borrowed: Consensus) {
+fn spread(crystal: Crystal, queue: &mut [Stamp], borrowed: Option<Phase>) {
     let stays_on_one_cpu = !queue.first().is_some_and(|mark| mark.saw(Seen::PER_THREAD));
     let mut before = None;
     for stamp in queue.iter_mut() {
@@ -139,24 +167,32 @@ fn spread(crystal: Crystal, queue: &mut [Stamp], borrowed: Consensus) {
     }
     let mut after = None;
     for stamp in queue.iter_mut().rev() {
-        match (after, borrowed) {
+        match after.or(borrowed) {
             _ if stamp.is(Is::WITNESS) => {
                 after = Some(stamp.phase);
                 stamp.state |= Is::SURE_OF_PHASE;
             }
-            (Some(after), _) if stamp.is(Is::PHASED) => {
+            Some(after) if stamp.is(Is::PHASED) => {
                 let same = after == stamp.phase || crystal.same_phase(after, stamp.phase);
                 stamp.state.set(Is::PHASED, same);
                 stamp.state.set(Is::SURE_OF_PHASE, same && stays_on_one_cpu);
             }
             _ if stamp.is(Is::PHASED) => {}
-            (Some(phase), _) => (stamp.phase, stamp.state) = (phase, stamp.state | Is::PHASED),
-            (None, Some((phase, queues))) => {
-                (stamp.phase, stamp.state) = (phase, stamp.state | Is::PHASED);
-                // One CPU is no evidence that CPUs agree.
-                stamp.state.set(Is::DOUBTED, queues < 2);
-            }
-            (None, None) => {}
+            Some(phase) => (stamp.phase, stamp.state) = (phase, stamp.state | Is::PHASED),
+            None => {}
+        }
+    }
+}
+
+/// A stamp with the same strange phase as a guest's stamp next to it is that guest's too.
+fn join_neighbours<'a>(frame: &Frame, crystal: Crystal, stamps: impl Iterator<Item = &'a mut Stamp>) {
+    let mut guest = None;
+    for stamp in stamps.filter(|stamp| !stamp.is(Is::WITNESS | Is::HOST)) {
+        let Some(tma) = stamp.readable_tma() else { continue };
+        let own = Phase::of(frame.face_value(stamp), tma);
+        if stamp.is(Is::GUEST) || guest.is_some_and(|guest| crystal.same_phase(guest, own)) {
+            stamp.state |= Is::GUEST;
+            guest = Some(own);
         }
     }
 }

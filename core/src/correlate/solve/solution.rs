@@ -1,7 +1,7 @@
 //! The result of solving: counts, stretches and patches.
 
 use super::given::Contradiction;
-use super::stamp::{Is, OPEN, Stamp};
+use super::stamp::{Is, NONE, OPEN, Stamp};
 use super::stretch::{Stretch, Stretches};
 use super::table::{ClockSlot, Source};
 use super::{Solver, list};
@@ -169,6 +169,9 @@ impl Solver<'_> {
         if let Some(slot) = unscaled.filter(|_| stamp.is(Is::TIMED)) {
             // TMAs may differ by a tick. One offset for all keeps the time inside the guest exact.
             stamp.time = slot.choice.clock.host_ticks(self.frame.origin, stamp.evidence.value);
+        }
+        if slot.is_some_and(|slot| self.table.is_glimpse(slot)) {
+            stamp.clock = NONE;
         }
         if stamp.saw(Seen::SPOILED_TMA) {
             stamp.state |= Is::MENDED;

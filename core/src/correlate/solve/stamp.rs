@@ -38,6 +38,8 @@ bitflags! {
         const MENDED = 1 << 11;
         /// Its VMCS is stale: it runs on another vCPU's clock.
         const STRAY = 1 << 12;
+        /// More than one known clock fits it.
+        const AMBIGUOUS = 1 << 13;
     }
 }
 
@@ -115,6 +117,11 @@ impl Stamp {
 
     pub(super) fn trusted_tma(&self) -> Option<Tma> {
         self.trusted_phase().and(self.evidence.tma())
+    }
+
+    /// Whether anything limits its time.
+    pub(super) fn is_bounded(&self) -> bool {
+        self.earliest > -OPEN || self.latest < OPEN
     }
 
     /// Whether `time` is within its bounds, give or take `slack`.

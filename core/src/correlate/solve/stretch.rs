@@ -43,24 +43,20 @@ pub struct Stretch {
 }
 
 impl Stretch {
-    /// The stretch of just this stamp.
+    /// The stretch of just this stamp, with its clock even if that gave it no time.
     pub(super) fn of(stamp: &Stamp, origin: u64, slots: &[ClockSlot]) -> Self {
         let vmcs = stamp.evidence.loaded_vmcs().filter(|_| !stamp.is(Is::STRAY));
         let mut stretch = Self {
             vmcs,
-            certainty: Certainty::Unknown,
+            certainty: Certainty::Exact,
             clock: None,
             interval: None,
             span: None,
             stamps: 1,
             position: stamp.evidence.position,
         };
-        if !stamp.is(Is::TIMED) {
-            return stretch;
-        }
         let tsc = origin.wrapping_add_signed(stamp.time);
-        stretch.span = Some((tsc, tsc));
-        stretch.certainty = Certainty::Exact;
+        stretch.span = stamp.is(Is::TIMED).then_some((tsc, tsc));
         if let Some(slot) = slots.get(stamp.clock as usize) {
             let ClockSlot { source, reading, support, .. } = *slot;
             stretch.clock = match source {
@@ -96,6 +92,9 @@ impl Iterator for Stretches<'_> {
         let first = self.stamps.get(self.at as usize)?;
         let key = |stamp: &Stamp| (stamp.evidence.vmcs, stamp.is(Is::TIMED).then_some(stamp.clock));
         let mut stretch = Stretch { stamps: 0, ..Stretch::of(first, self.origin, self.slots) };
+        if !first.is(Is::TIMED) {
+            stretch = Stretch { certainty: Certainty::Unknown, clock: None, interval: None, ..stretch };
+        }
         for stamp in super::list::from(self.stamps, self.at).take_while(|stamp| key(stamp) == key(first)) {
             stretch.stamps += 1;
             stretch.span =

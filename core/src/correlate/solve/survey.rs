@@ -11,8 +11,18 @@ pub(super) fn survey(config: &Config, given: &[GivenOffset], stamps: &mut [Stamp
     let origin = config.start_tsc.unwrap_or_else(|| pick_origin(given, stamps));
     let crystal = Crystal::new(&config.timing);
     let start = if config.start_tsc.is_some() { -bounds::RANGE_SLACK } else { -OPEN };
-    let mut frame =
-        Frame { origin, start, use_references: true, crystal, has_tma: config.has_tma, disorder: false };
+    let mut frame = Frame {
+        origin,
+        start,
+        use_references: true,
+        crystal,
+        has_tma: config.has_tma,
+        tmas_work: false,
+        walked: config.verify,
+        use_links: false,
+        presume: true,
+        disorder: false,
+    };
     let sees_kernel = stamps.iter().any(|stamp| stamp.saw(Seen::ROOT));
     for queue in queues(stamps) {
         for stamp in queue.iter_mut() {
@@ -26,6 +36,8 @@ pub(super) fn survey(config: &Config, given: &[GivenOffset], stamps: &mut [Stamp
             link(crystal, queue);
         }
     }
+    let any = |seen| stamps.iter().any(|stamp| stamp.saw(seen));
+    frame.tmas_work = any(Seen::TMA) && !any(Seen::SPOILED_TMA);
     check_range(&mut frame, stamps);
     frame
 }

@@ -165,16 +165,17 @@ pub(super) struct Table<'a> {
     allowance: usize,
     budget: Cell<usize>,
     full: Cell<bool>,
+    any_scaled: bool,
 }
 
 impl<'a> Table<'a> {
     pub(super) fn new(slots: &'a mut [ClockSlot], stamps: usize) -> Self {
         let allowance = stamps.saturating_mul(BUDGET_PER_STAMP).saturating_add(BASE_BUDGET);
-        Self { slots, len: 0, allowance, budget: Cell::new(0), full: Cell::new(false) }
+        Self { slots, len: 0, allowance, budget: Cell::new(0), full: Cell::new(false), any_scaled: false }
     }
 
     pub(super) fn reset(&mut self, given: &[GivenOffset]) {
-        self.len = 0;
+        (self.len, self.any_scaled) = (0, false);
         self.budget.set(self.allowance);
         self.full.set(false);
         for given in given {
@@ -187,6 +188,11 @@ impl<'a> Table<'a> {
     /// Whether a clock found no room, or was not looked for.
     pub(super) fn is_full(&self) -> bool {
         self.full.get()
+    }
+
+    /// Whether a slot may be no clock at all, but a single stamp of one that is scaled.
+    pub(super) fn is_glimpse(&self, slot: &ClockSlot) -> bool {
+        self.any_scaled && slot.source == Source::Phase && slot.support < 2
     }
 
     pub(super) fn slots(&self) -> &[ClockSlot] {
@@ -213,6 +219,7 @@ impl<'a> Table<'a> {
         };
         *place = ClockSlot { leader: index, ..slot };
         self.len += 1;
+        self.any_scaled |= slot.reading.clock.is_scaled();
         Some(index)
     }
 
