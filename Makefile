@@ -1,0 +1,72 @@
+# Builds and installs libptcorr. docs/embedding.md describes the targets.
+
+PREFIX ?= /usr/local
+LIBDIR ?= $(PREFIX)/lib
+INCLUDEDIR ?= $(PREFIX)/include
+CARGO ?= cargo
+CARGO_TARGET_DIR ?= target
+PTCORR_TOOLS ?= $(HOME)/.cache/ptcorr
+PATH := $(PTCORR_TOOLS)/bin:$(PATH)
+export CARGO CARGO_TARGET_DIR PATH PTCORR_TOOLS
+
+CBINDGEN_VERSION := 0.29.2
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+# The ABI only grows, so this number does not follow VERSION.
+SONAME := libptcorr.so.1
+SHARED := $(SONAME).$(VERSION)
+HOST := $(shell rustc --print host-tuple)
+TARGET ?= $(HOST)
+OUT := $(CARGO_TARGET_DIR)/c
+LIBRARIES := libptcorr.a $(if $(findstring -none,$(TARGET)),,$(SHARED))
+
+.PHONY: all install header clean FORCE
+.DELETE_ON_ERROR:
+.SECONDARY:
+
+all: $(addprefix $(OUT)/$(TARGET)/,$(LIBRARIES))
+
+# A microcontroller has more time than flash and stack.
+$(CARGO_TARGET_DIR)/%/release/libptcorr.a: FORCE
+	$(if $(filter thumb%,$*),CARGO_PROFILE_RELEASE_OPT_LEVEL=s) \
+	ffi/cargo-for $* build --release --no-default-features --package ptcorr-staticlib
+
+$(OUT)/%/ptcorr.o: $(CARGO_TARGET_DIR)/%/release/libptcorr.a ffi/seal
+	@mkdir -p $(@D)
+	ffi/seal $< $@
+
+$(OUT)/%/libptcorr.a: $(OUT)/%/ptcorr.o
+	$(AR) rcsD $@ $<
+
+$(OUT)/%/$(SHARED): $(OUT)/%/ptcorr.o
+	$(CC) -shared -Wl,-soname,$(SONAME),-z,defs,-z,relro,-z,now $(LDFLAGS) -o $@ $<
+
+install: all
+	install -d '$(DESTDIR)$(INCLUDEDIR)' '$(DESTDIR)$(LIBDIR)/pkgconfig'
+	install -m 644 include/ptcorr.h '$(DESTDIR)$(INCLUDEDIR)'
+	install -m 644 $(addprefix $(OUT)/$(TARGET)/,$(LIBRARIES)) '$(DESTDIR)$(LIBDIR)'
+ifneq ($(filter $(SHARED),$(LIBRARIES)),)
+	ln -sf $(SHARED) '$(DESTDIR)$(LIBDIR)/$(SONAME)'
+	ln -sf $(SONAME) '$(DESTDIR)$(LIBDIR)/libptcorr.so'
+endif
+	sed -e "s|@PREFIX@|$(call for_pkg_config,$(PREFIX))|" -e "s|@LIBDIR@|$(call for_pkg_config,$(LIBDIR))|" \
+	    -e "s|@INCLUDEDIR@|$(call for_pkg_config,$(INCLUDEDIR))|" -e 's|@VERSION@|$(VERSION)|' \
+	    ffi/ptcorr.pc.in >'$(DESTDIR)$(LIBDIR)/pkgconfig/ptcorr.pc'
+	chmod 644 '$(DESTDIR)$(LIBDIR)/pkgconfig/ptcorr.pc'
+
+# An absolute path with its spaces escaped, as the replacement text of sed.
+for_pkg_config = $$(realpath -ms '$(1)' | sed 's/[&|]/\\&/g; s/ /\\\\ /g')
+
+$(OUT)/ptcorr.h: FORCE
+	@cbindgen --version 2>/dev/null | grep -qwF $(CBINDGEN_VERSION) || \
+	    { echo 'run: cargo install --locked cbindgen@$(CBINDGEN_VERSION)' >&2; exit 1; }
+	@mkdir -p $(@D)
+	cbindgen --quiet --config ffi/cbindgen.toml --output $@ ffi/src/lib.rs
+
+header: $(OUT)/ptcorr.h
+	cp $< include/ptcorr.h
+
+clean:
+	rm -rf $(OUT)
+
+include c-examples/examples.mk
+include tests/c/checks.mk

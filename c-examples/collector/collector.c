@@ -1,0 +1,116 @@
+/*
+ * Firmware that collects another CPU's Intel PT trace and sends it on in host time:
+ *
+ *   sink --drain--> ring --64 bytes at a time--> window --forward pass--> uplink
+ *
+ * All its memory is static. After an overflow, the barrier that the drain leaves in the trace makes a
+ * decoder seek the next PSB.
+ */
+
+#include "board.h"
+#include "hardware.h"
+#include "log.h"
+
+enum { RING_SIZE = 1000, CHUNK_SIZE = 64, MAX_VCPUS = 8 };
+
+#define TRY(call)                          \
+    do {                                   \
+        ptcorr_status status = (call);     \
+        if (status != PTCORR_OK) {         \
+            log_failure(__LINE__, status); \
+            return false;                  \
+        }                                  \
+    } while (0)
+
+static ptcorr_sink sink;
+static uint8_t ring[RING_SIZE];
+static ptcorr_ring_writer writer;
+static ptcorr_ring_reader reader;
+static uint64_t tail;
+
+static ptcorr_live live;
+static ptcorr_vmcs_entry vcpus[MAX_VCPUS];
+/* The bytes that a later packet may still change, then the next chunk. */
+static uint8_t window[PTCORR_LIVE_HOLD_BACK + CHUNK_SIZE];
+static size_t window_length;
+
+static bool set_up(void)
+{
+    const ptcorr_sink_config sink_config = {
+        .size = sizeof sink_config, .kind = PTCORR_SINK_ETF, .mode = PTCORR_RING_NORMAL, .capacity = SINK_SIZE};
+    const ptcorr_ring_config ring_config = {
+        .size = sizeof ring_config, .mode = PTCORR_RING_NORMAL, .ring_size = RING_SIZE, .limit = CHUNK_SIZE};
+
+    TRY(ptcorr_sink_init(&sink, sizeof sink, &sink_config));
+    TRY(ptcorr_ring_writer_init(&writer, sizeof writer, RING_SIZE, 0));
+    TRY(ptcorr_ring_reader_init(&reader, sizeof reader, &ring_config));
+    TRY(ptcorr_live_init(&live, sizeof live, &traced_cpu));
+    for (size_t i = 0; i < known_offset_count; i++)
+        TRY(ptcorr_vmcs_table_give(vcpus, MAX_VCPUS, &known_offsets[i]));
+    return true;
+}
+
+/* Corrects the window, sends the part that is final, and keeps the rest. */
+static bool forward(uint32_t flags)
+{
+    size_t final;
+    TRY(ptcorr_live_rewrite(&live, vcpus, MAX_VCPUS, window, window_length, flags, &final));
+    if (!uplink_send(window, final))
+        return false;
+    window_length -= final;
+    for (size_t i = 0; i < window_length; i++)
+        window[i] = window[final + i];
+    return true;
+}
+
+static bool empty_ring(void)
+{
+    uint64_t head;
+    TRY(ptcorr_ring_writer_head(&writer, &head));
+    while (tail != head) {
+        ptcorr_ring_window chunk;
+        TRY(ptcorr_ring_reader_read(&reader, NULL, 0, head, &chunk, sizeof chunk));
+        TRY(ptcorr_ring_reader_copy(&reader, ring, RING_SIZE, window + window_length, CHUNK_SIZE));
+        window_length += chunk.len;
+        tail = chunk.tail;
+        if (!forward(0))
+            return false;
+    }
+    return true;
+}
+
+static bool collect(void)
+{
+    ptcorr_sink_registers registers;
+    while (sink_capture(&registers)) {
+        ptcorr_drain drain;
+        TRY(ptcorr_sink_drain(&sink, &writer, &registers, sink_memory, SINK_SIZE, tail, ring, RING_SIZE, &drain,
+                              sizeof drain));
+        /* The ring was empty, so the loss lies just after the window. */
+        if (drain.flags & PTCORR_DRAIN_BARRIER) {
+            log_loss(tail, drain.lost);
+            if (!forward(PTCORR_LIVE_FLUSH))
+                return false;
+        }
+        if (!empty_ring())
+            return false;
+    }
+    return forward(PTCORR_LIVE_FLUSH);
+}
+
+static bool report(void)
+{
+    ptcorr_offset vcpu;
+    for (size_t i = 0; ptcorr_vmcs_table_get(vcpus, MAX_VCPUS, i, &vcpu, sizeof vcpu) == PTCORR_OK; i++)
+        log_vcpu(vcpu.vmcs, vcpu.offset);
+
+    ptcorr_live_counts counts;
+    TRY(ptcorr_live_get_counts(&live, &counts, sizeof counts));
+    log_totals(counts.settled, counts.rewritten, counts.unsolved);
+    return true;
+}
+
+int main(void)
+{
+    return set_up() && collect() && report() ? 0 : 1;
+}

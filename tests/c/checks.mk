@@ -1,0 +1,97 @@
+# The checks of the C library. The top-level Makefile includes this; .ci/install-c-tools has the tools.
+
+CHECKS := header abi archives install hosted budget collector monitor neon perf package
+.PHONY: check abi $(addprefix check-,$(CHECKS))
+
+check: $(addprefix check-,$(CHECKS))
+
+check-header: $(OUT)/ptcorr.h
+	@diff -u include/ptcorr.h $< || { echo 'The header is stale; run: make header' >&2; exit 1; }
+
+$(OUT)/abi.txt: include/ptcorr.h tests/c/abi.py
+	@mkdir -p $(@D)
+	tests/c/abi.py $< >$@
+
+abi: $(OUT)/abi.txt
+	cp $< tests/c/abi.txt
+
+check-abi: $(OUT)/abi.txt
+	@diff -u tests/c/abi.txt $< || { echo 'The ABI changed. If old programs still work, run: make abi' >&2; exit 1; }
+
+BARE_TARGETS := $(CORTEX_M4) x86_64-unknown-none aarch64-unknown-none-softfloat
+
+check-archives: $(patsubst %,$(OUT)/%/libptcorr.a,$(HOST) $(BARE_TARGETS))
+	for archive in $^; do tests/c/check-archive $$archive include/ptcorr.h || exit; done
+
+check-install: all
+	+tests/c/check-install
+
+check-package:
+	tests/c/check-package
+
+# Each hosted program is built twice: plainly, and under the sanitizers.
+HOSTED_plain := $(CC) -O2
+HOSTED_sanitized := clang -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
+HOSTED_NEEDS := $(OUT)/$(HOST)/libptcorr.a include/ptcorr.h $(wildcard tests/c/*.h c-examples/perf/*.h)
+LINK_HOSTED = mkdir -p $(@D) && $(HOSTED_$*) -std=gnu99 $(C_WARNINGS) -Iinclude -I$(OUT) -o $@ $(filter %.c %.a,$^)
+
+$(OUT)/calls.inc: $(OUT)/abi.txt tests/c/calls.sed
+	sed -nEf tests/c/calls.sed $< >$@
+
+$(OUT)/%/every_function: tests/c/every_function.c $(OUT)/calls.inc $(HOSTED_NEEDS)
+	$(LINK_HOSTED)
+
+$(OUT)/%/contracts: tests/c/contracts.c $(HOSTED_NEEDS)
+	$(LINK_HOSTED)
+
+$(OUT)/%/correlate: c-examples/buffer/correlate.c $(HOSTED_NEEDS)
+	$(LINK_HOSTED)
+
+$(OUT)/%/glue: tests/c/glue_without_perf.c c-examples/perf/in_place.c c-examples/perf/recording.c $(HOSTED_NEEDS)
+	$(LINK_HOSTED)
+
+check-hosted: run-plain run-sanitized
+
+run-%: $(addprefix $(OUT)/%/,every_function contracts correlate glue) $(SIMULATED)/collector.inc
+	$(OUT)/$*/every_function
+	$(OUT)/$*/contracts
+	rm -f $(OUT)/$*/stream.pt
+	$(OUT)/$*/correlate $(SIMULATED)/stream.pt $(OUT)/$*/stream.pt 200:2 3
+	cmp $(OUT)/$*/stream.pt $(SIMULATED)/stream.true
+	for name in snapshots small-buffers; do \
+	    cp $(SIMULATED)/$$name.data $(OUT)/$*/perf.data && $(OUT)/$*/glue $(OUT)/$*/perf.data && \
+	    cmp $(OUT)/$*/perf.data $(SIMULATED)/$$name.true || exit; \
+	done
+
+FORWARD_PASS = $(shell grep -oE '^ptcorr_status ptcorr_(live|vmcs_table)_[a-z_]+' include/ptcorr.h | cut -d' ' -f2)
+
+$(OUT)/forward-pass.elf: $(call objects,cortex_m4,tests/c/budget.c) $(OUT)/$(CORTEX_M4)/libptcorr.a
+	$(LINK_IMAGE) --emit-relocs --entry=ptcorr_live_init $(addprefix -u ,$(FORWARD_PASS) state_per_cpu table_entry)
+
+check-budget: $(OUT)/forward-pass.elf
+	tests/c/budget.py $<
+
+check-collector: $(EXAMPLES)/collector.elf
+	rm -f $(EXAMPLES)/collected.pt
+	cd $(EXAMPLES) && '$(CURDIR)/$(BOARD)/run' cortex_m4 collector.elf >collector.defmt; \
+	    status=$$?; defmt-print -e collector.elf --log-format '{s}' <collector.defmt | tee collector.log; exit $$status
+	diff -u $(SIMULATED)/collector.log $(EXAMPLES)/collector.log
+	cmp $(SIMULATED)/collector.true $(EXAMPLES)/collected.pt
+
+PRIVILEGE_x86_64 := ring 0
+PRIVILEGE_aarch64 := EL2
+
+check-monitor: boot-monitor-x86_64 boot-monitor-aarch64
+
+boot-monitor-%: $(EXAMPLES)/monitor-%.elf
+	$(BOARD)/run $* $< >$(EXAMPLES)/monitor-$*.log
+	{ echo 'monitor at $(PRIVILEGE_$*)'; cat $(SIMULATED)/monitor.true; } | diff -u - $(EXAMPLES)/monitor-$*.log
+
+# Core's own tests compare each vector engine with the plain walk.
+check-neon: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER := aarch64-linux-gnu-gcc
+check-neon: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER := qemu-aarch64 -L /usr/aarch64-linux-gnu
+check-neon:
+	ffi/cargo-for aarch64-unknown-linux-gnu test --quiet --package ptcorr-core --lib
+
+check-perf: perf $(SIMULATED)/collector.inc
+	tests/c/check-perf $(OUT)/perf/perf $(SIMULATED)

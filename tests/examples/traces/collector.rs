@@ -1,0 +1,72 @@
+//! A trace in bursts, one of which overflows the collector's sink.
+
+use std::ops::Range;
+use std::path::Path;
+use std::{fs, io};
+
+use ptcorr_tests::sim::{CpuTrace, Owner, Scenario, Simulation};
+
+use crate::c_text;
+
+/// As in `c-examples/collector/hardware.h`.
+const SINK_SIZE: usize = 512;
+const FRAME: usize = 16;
+const OVERFLOWING_BURST: usize = 5 * SINK_SIZE;
+
+/// The bytes that are overwritten if the burst from `start` overflows.
+fn overwritten(start: usize) -> Range<usize> {
+    start..start + OVERFLOWING_BURST - SINK_SIZE
+}
+
+/// A stamp that a gap parts from its PSB+ cannot be solved, so the gap must lie clear of them.
+fn is_clear_of_stamps(cpu: &CpuTrace, lost: &Range<usize>) -> bool {
+    cpu.stamps.iter().all(|stamp| [lost.start, lost.end].iter().all(|cut| stamp.offset.abs_diff(*cut) > 128))
+}
+
+fn plan_bursts(cpu: &CpuTrace) -> (Vec<usize>, Range<usize>) {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let (mut bursts, mut start, mut lost) = (Vec::new(), 0, None);
+    while start < cpu.recorded.len() {
+        let mut burst = (FRAME * rng.usize(1..SINK_SIZE / FRAME)).min(cpu.recorded.len() - start);
+        if lost.is_none() && start > cpu.recorded.len() / 2 && is_clear_of_stamps(cpu, &overwritten(start)) {
+            (burst, lost) = (OVERFLOWING_BURST, Some(overwritten(start)));
+        }
+        bursts.push(burst);
+        start += burst;
+    }
+    (bursts, lost.expect("some place suits a gap"))
+}
+
+pub(crate) fn write(folder: &Path) -> io::Result<()> {
+    let scenario = Scenario { cpus: 1, retimes: 0.0, decoys: 0.1, ..Scenario::default() };
+    let mut simulation = Simulation::run(&scenario);
+    let offsets = simulation.offsets();
+    let cpu = &mut simulation.cpus[0];
+    let padded = cpu.recorded.len().next_multiple_of(FRAME);
+    cpu.recorded.resize(padded, 0);
+    cpu.corrected.resize(padded, 0);
+    let (bursts, lost) = plan_bursts(cpu);
+
+    let vcpus: Vec<_> =
+        offsets.iter().filter_map(|given| Some((given.vmcs?, given.clock.offset()))).collect();
+    let known = |(vmcs, offset): &(u64, u64)| {
+        format!("{{.size = sizeof(ptcorr_offset), .vmcs = {vmcs:#x}, .offset = {offset:#x}}}")
+    };
+    let source = [
+        c_text::traced_cpu(&scenario),
+        c_text::array("const ptcorr_offset known_offsets", vcpus.iter().map(known)),
+        c_text::array("static const uint8_t trace", &cpu.recorded),
+        c_text::array("static const uint16_t bursts", bursts),
+    ];
+    fs::write(folder.join("collector.inc"), source.concat())?;
+
+    let barrier = 0x7fff_ffff_u32.to_le_bytes().repeat(4);
+    let sent = [&cpu.corrected[..lost.start], &barrier, &cpu.corrected[lost.end + FRAME..]].concat();
+    fs::write(folder.join("collector.true"), &sent)?;
+
+    let kept = cpu.stamps.iter().filter(|stamp| stamp.owner == Owner::Guest && !lost.contains(&stamp.offset));
+    let mut log = format!("the sink overflowed at offset {}: {FRAME} or more bytes lost\n", lost.start);
+    log.extend(vcpus.iter().map(|(vmcs, offset)| format!("VMCS {vmcs:#x}: offset {offset:#x}\n")));
+    log += &format!("{} bytes sent, {} stamps rewritten, 0 unsolved\n", sent.len(), kept.count());
+    fs::write(folder.join("collector.log"), log)
+}
