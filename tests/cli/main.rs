@@ -2,5 +2,6 @@
 
 mod activity;
 mod container;
+mod correlation;
 mod extract;
 mod run;

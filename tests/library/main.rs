@@ -1,5 +1,8 @@
 //! Tests of core and of the C interface, through their public APIs.
 
 mod activity;
+mod any_bytes;
 mod container;
+mod correlation;
+mod packets;
 mod rings;

@@ -1,5 +1,6 @@
 //! What the tests, fuzzers and benchmarks share.
 
+pub mod checks;
 pub mod outside;
 pub mod perf_writer;
 pub mod sim;

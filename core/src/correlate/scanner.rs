@@ -242,7 +242,8 @@ impl Scanner {
                     .is_some_and(|vmcs| implausible || same_guest && vmcs == self.context.vmcs)
                 {
                     stamp.seen |= Seen::SPOILED_TMA;
-                    self.decoder.drop_next_byte();
+                    // The stamp is held until that byte has come, since its patch covers it.
+                    return self.decoder.drop_next_byte();
                 } else {
                     stamp.seen |= Seen::TMA;
                     stamp.tma = tma;

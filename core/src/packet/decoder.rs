@@ -87,7 +87,9 @@ impl Decoder {
     pub const fn pending(&self) -> usize {
         match self.state {
             State::Carrying(len) => len as usize,
-            State::Ready | State::Seeking(_) | State::BeforeStrayByte => 0,
+            // An `02` after a run of pairs may start the packet that follows the PSB.
+            State::Seeking(matched) => matched as usize % 2,
+            State::Ready | State::BeforeStrayByte => 0,
         }
     }
 

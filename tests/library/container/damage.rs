@@ -1,38 +1,12 @@
 //! Files that are cut or spoiled.
 
 use fastrand::Rng;
-use ptcorr_core::perf_data::{AuxtraceInfo, Body, Completeness, ErrorKind, File, MAX_EVENT_IDS};
+use ptcorr_core::perf_data::{Completeness, ErrorKind, File, MAX_EVENT_IDS};
+use ptcorr_tests::checks;
 use ptcorr_tests::perf_writer::{Event, Layout, Machine, Writer, coresight_writer};
 
 use super::samples::{SampleMaker, random_event};
 use super::{layouts, small_recording};
-
-/// Decodes all that there is. Returns how many items that gave.
-fn read_everything(bytes: &[u8]) -> usize {
-    let Ok(file) = File::parse(bytes) else { return 0 };
-    let mut items = file.time_conv().map(|conv| conv.to_tsc(conv.to_ns(u64::MAX))).iter().count();
-    for feature in (0..32).filter_map(|id| file.feature(id)) {
-        items += feature.texts().count() + feature.event_names().count();
-    }
-    for record in file.records().flatten() {
-        items += match record.body() {
-            Ok(Body::IdIndex(entries)) => entries.count(),
-            Ok(Body::AuxtraceInfo(AuxtraceInfo::CoreSight(info))) => info.sources().count(),
-            Ok(Body::AuxtraceInfo(AuxtraceInfo::IntelPt(info))) => {
-                info.filter().len() + info.config(file.events()).iter().count()
-            }
-            _ => 1,
-        };
-        let Some((_, event)) = file.event_of(&record) else { continue };
-        items += record.sample_id(&event.attr).time.iter().count();
-        if let Ok(sample) = record.sample(&event.attr) {
-            items += sample.counters.map_or(0, |it| it.iter().count())
-                + sample.branches.map_or(0, |it| it.iter().count());
-            items += sample.interrupt_registers.map_or(0, |it| it.iter().count());
-        }
-    }
-    items
-}
 
 #[test]
 fn a_file_cut_anywhere_gives_its_whole_records_and_says_so() {
@@ -90,7 +64,7 @@ fn no_size_or_count_makes_more_work_than_the_file_is_long() {
             for value in [0, 1, u64::MAX, u64::MAX / 8 + 1, rng.u64(..)] {
                 let mut bytes = original.clone();
                 bytes[at..at + 8].copy_from_slice(&value.to_le_bytes());
-                assert!(read_everything(&bytes) <= bytes.len());
+                checks::perf_data(&bytes);
             }
         }
     }

@@ -32,7 +32,8 @@ fn a_guest_stamp_is_corrected_wherever_the_seam_falls() {
         let mut buffers = window.slices(&ring).unwrap().map(|slice| Buffer::new(slice, 0));
         let (mut stamps, mut clocks) = ([Stamp::EMPTY; 32], [ClockSlot::EMPTY; 4]);
         let solution =
-            correlate(&Config::default(), &given, &mut buffers, &mut stamps, &mut clocks, |_| {}).unwrap();
+            correlate(&Config::default(), &given, &mut buffers, &mut stamps, &mut clocks, |_, _, _| {})
+                .unwrap();
         let patches = buffers.map(|buffer| solution.patches(&buffer).collect::<Vec<_>>());
         for (slice, patches) in window.slices_mut(&mut ring).unwrap().into_iter().zip(patches) {
             patches.iter().for_each(|patch| patch.apply(slice, 0));

@@ -69,7 +69,7 @@ impl Cpu<'_> {
             self.stay_in_guest(&mut vcpus[index]);
         }
         self.tracer.run(300);
-        self.tracer.trace.pauses.push((self.tracer.trace.recorded.len(), self.tracer.now));
+        self.tracer.allow_copy();
     }
 
     /// Mostly keeps the loaded vCPU, if it is not running elsewhere.

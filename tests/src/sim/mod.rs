@@ -90,6 +90,26 @@ impl Simulation {
         Self { cpus: cpu::run_all(scenario, &vms), scenario: scenario.clone(), vms }
     }
 
+    /// Lets a later run follow on each CPU, as after a suspend.
+    pub fn append(&mut self, later: &Self) {
+        for (cpu, more) in self.cpus.iter_mut().zip(&later.cpus) {
+            let shift = |offset: usize| offset + cpu.recorded.len();
+            let moved = |stamp: &TrueStamp| TrueStamp {
+                offset: shift(stamp.offset),
+                spoiled_tma: stamp.spoiled_tma.map(shift),
+                sync: stamp.sync.map(shift),
+                ..*stamp
+            };
+            cpu.stamps.extend(more.stamps.iter().map(moved));
+            cpu.damage.extend(more.damage.iter().copied().map(shift));
+            cpu.pauses.extend(more.pauses.iter().map(|(len, tsc)| (shift(*len), *tsc)));
+            cpu.transitions.extend(&more.transitions);
+            cpu.switches.extend(&more.switches);
+            cpu.recorded.extend(&more.recorded);
+            cpu.corrected.extend(&more.corrected);
+        }
+    }
+
     /// Every clock of every vCPU.
     pub fn offsets(&self) -> Vec<GivenOffset> {
         let of_vm = |vm: &Vm| -> Vec<GivenOffset> {

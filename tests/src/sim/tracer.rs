@@ -49,11 +49,17 @@ impl<'a> Tracer<'a> {
     }
 
     pub(super) fn finish(mut self) -> CpuTrace {
+        self.allow_copy();
         self.trace.corrected = self.trace.recorded.clone();
         for (at, bytes) in self.corrections {
             self.trace.corrected[at..at + bytes.len()].copy_from_slice(&bytes);
         }
         self.trace
+    }
+
+    /// Marks a place where a buffer may end.
+    pub(super) fn allow_copy(&mut self) {
+        self.trace.pauses.push((self.trace.recorded.len(), self.now));
     }
 
     pub(super) fn in_context(&self) -> bool {

@@ -41,6 +41,8 @@ pub(super) struct Judge {
     /// The last stamp with a known time and TMA, and the MTCs since, while no packet has gone unseen.
     chain: Option<(i64, Tma, MtcRun)>,
     saw_vmcs: bool,
+    /// Stamps since the last PSB+ that count as the host's only because no VMCS has been seen.
+    provisional: u64,
     /// The last time that rests on a given offset alone, and its vCPU. A host stamp may yet refute it.
     unchecked: Option<(i64, u64)>,
 }
@@ -57,6 +59,7 @@ impl Judge {
             floor: 0,
             chain: None,
             saw_vmcs: false,
+            provisional: 0,
             unchecked: None,
         }
     }
@@ -78,6 +81,11 @@ impl Judge {
             stamp.seen -= Seen::TMA;
         }
         self.saw_vmcs |= stamp.loaded_vmcs().is_some() || stamp.saw(Seen::NON_ROOT);
+        if stamp.saw(Seen::IN_PSB) {
+            let doubtful = core::mem::take(&mut self.provisional) * u64::from(self.saw_vmcs);
+            self.counts.host -= doubtful;
+            self.counts.unsolved += doubtful;
+        }
         let window = self.advance(&stamp);
         let verdict = self.judge(table, &stamp, window);
         let mut true_tma = None;
@@ -157,6 +165,8 @@ impl Judge {
             return self.learn(table, stamp, own, time);
         }
 
+        // With nothing to check it by, a guest whose offset is small and unknown would pass for the host.
+        let checkable = stamp.saw(Seen::TMA) || window.is_some_and(|window| window.tight);
         let may_be_host =
             !stamp.saw(Seen::NON_ROOT | Seen::SPOILED_TMA) && self.fits(stamp, window, face_value, 0);
         let mut verdict = may_be_host.then_some((face_value, Verdict::Host));
@@ -182,7 +192,15 @@ impl Judge {
                 }
             }
         }
-        verdict.map_or(Verdict::Unsolved, |(_, verdict)| verdict)
+        match verdict {
+            Some((_, Verdict::Host)) if !checkable && !self.saw_vmcs => {
+                self.provisional += 1;
+                Verdict::Host
+            }
+            Some((_, Verdict::Host)) if !checkable && given.is_none() => Verdict::Unsolved,
+            Some((_, verdict)) => verdict,
+            None => Verdict::Unsolved,
+        }
     }
 
     /// The time nearest to this one that the stamp's TMA allows.

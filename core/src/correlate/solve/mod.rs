@@ -4,6 +4,7 @@
 //! `bounds` on the rest; `learn` clocks from them; `assign` other stamps to those clocks;
 //! `estimate` where only an interval is known; check the `given` offsets; and sum up in `solution`.
 
+mod anchor;
 mod assign;
 mod bounds;
 mod estimate;

@@ -151,7 +151,8 @@ impl Solver<'_> {
             summary.needs_ratio |= has_tma && self.frame.crystal.is_none();
             missing_tma |= !has_tma && stamp.saw(Seen::IN_PSB) && config.has_tma;
         }
-        let rough = summary.estimated > 0 && config.timing.mtc().is_some();
+        // MTCs narrow an estimate, and check a given offset that spoiled TMAs cannot.
+        let rough = summary.estimated + summary.mended_tmas > 0 && config.timing.mtc().is_some();
         summary.wants_verify =
             !config.verify && (summary.unsolved > 0 || rough || missing_tma || refuted.is_some());
 

@@ -1,0 +1,120 @@
+//! Random mixes of all that the simulator can do.
+
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::RngSeed;
+use ptcorr_core::correlate::{self, Engine, Found};
+use ptcorr_tests::sim::{Offsets, Owner, Rings, Scenario, Simulation};
+
+use super::{solve, solve_file};
+
+pub(super) fn seeded(cases: u32) -> ProptestConfig {
+    let cases = std::env::var("PROPTEST_CASES").map_or(cases, |cases| cases.parse().unwrap());
+    ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        max_shrink_iters: 100,
+        ..ProptestConfig::default()
+    }
+}
+
+fn sometimes(chance: f64) -> impl Strategy<Value = f64> {
+    select(vec![0.0, 0.0, chance])
+}
+
+prop_compose! {
+    /// A host whose TMAs work.
+    pub(super) fn mix()(
+        seed in any::<u64>(),
+        (cpus, vms, vcpus) in (1..5_u32, 0..5_u32, 1..4_u32),
+        rings in select(vec![Rings::Both, Rings::Kernel, Rings::User]),
+        offsets in select(vec![Offsets::Boot, Offsets::Boot, Offsets::Small, Offsets::Zero, Offsets::InPhase]),
+        (tsc_ctc, mtc_period, tsc_adjust) in (select(vec![(200, 2), (308, 2), (250, 3)]), select(vec![0, 3, 3, 9]), 0..1_u64 << 40),
+        start_tsc in select(vec![0x2a5f_01c3_77e9, (1 << 56) - 200_000, 1 << 33]),
+        (offset_changes, guest_ticks) in (select(vec![0, 0, 1, 2]), select(vec![8000, 8000, 8000, 150_000])),
+        snapshot_bytes in select(vec![0, 0, 12 << 10]),
+        [scaled, cyc, start_in_guest, other_errata] in prop::array::uniform4(prop::bool::weighted(0.3)),
+        (sleeps, pauses, overflows, pebs, decoys, damage) in
+            (sometimes(0.05), sometimes(0.04), sometimes(0.04), sometimes(0.3), sometimes(0.5), sometimes(0.01)),
+    ) -> Scenario {
+        Scenario {
+            seed, cpus, vms, vcpus, rings, offsets, tsc_ctc, mtc_period, tsc_adjust: (tsc_adjust, 0), start_tsc,
+            offset_changes, guest_ticks, snapshot_bytes, scaled, cyc, start_in_guest, other_errata,
+            sleeps, pauses, overflows, pebs, decoys, damage, bytes_per_cpu: 48 << 10, psb_bytes: 1024,
+            ..Scenario::default()
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(150))]
+
+    #[test]
+    fn no_time_is_wrong_and_what_is_left_is_counted(scenario in mix()) {
+        let simulation = Simulation::run(&scenario);
+        let solved = solve(&simulation, &[]);
+        prop_assert!(solved.score.is_harmless(), "{:?}", solved.score);
+        // One clock, within the range and with no PIP: the same bytes could be a host's.
+        let host_shows = simulation.perf_data().stamps.iter().any(|stamp| stamp.owner == Owner::Host && stamp.sync.is_some());
+        prop_assume!(host_shows || scenario.rings != Rings::User || scenario.offsets != Offsets::Small);
+        // Snapshots hold a stamp several times, and it counts once.
+        let copies = if scenario.snapshot_bytes > 0 { 4 } else { 1 };
+        prop_assert!(solved.score.left as u64 <= copies * solved.summary.unsolved, "{:?} {:?}", solved.score, solved.summary);
+    }
+
+    #[test]
+    fn every_tsc_is_exact_when_the_host_shows_itself_and_the_clocks_keep_running(scenario in mix()) {
+        let scenario = Scenario { start_in_guest: false, snapshot_bytes: 0, sleeps: 0.0, pauses: 0.0, pebs: 0.0, guest_ticks: 8000, ..scenario };
+        let solved = solve(&Simulation::run(&scenario), &[]);
+        prop_assert!(solved.score.is_exact(), "{:?}", solved.score);
+    }
+
+    #[test]
+    fn given_offsets_stand_in_for_tmas(scenario in mix(), skz84 in any::<bool>()) {
+        let simulation = Simulation::run(&Scenario { mtc: skz84, skz84, offsets: Offsets::Boot, offset_changes: 0, ..scenario });
+        let solved = solve(&simulation, &simulation.offsets());
+        prop_assert!(solved.score.is_exact() && solved.contradiction.is_none(), "{:?}", solved.score);
+    }
+
+    #[test]
+    fn a_second_run_changes_nothing(scenario in mix(), tmas in 0..3) {
+        let simulation = Simulation::run(&Scenario { mtc: tmas > 0, skz84: tmas == 1, ..scenario });
+        let first = solve(&simulation, &[]);
+        if first.summary.unsolved == 0 {
+            let second = solve_file(&simulation.perf_data(), &first.file, &simulation.scenario.config(), &[], 1024);
+            prop_assert!(second.file == first.file, "{:?}", second.summary);
+        }
+    }
+
+    #[test]
+    fn every_engine_and_any_pieces_find_what_the_plain_walk_finds(scenario in mix(), mtc in any::<bool>(), piece in 100..30_000_u64) {
+        let simulation = Simulation::run(&Scenario { damage: 0.0, mtc, ..scenario });
+        let recording = simulation.perf_data();
+        let mut buffers = recording.buffers(&recording.bytes);
+        let (end, mut config) = (correlate::arrange(&mut buffers), simulation.scenario.config());
+        let mut scan = |engine, verify, piece: u64| {
+            let mut stamps = Vec::new();
+            (config.engine, config.verify) = (Some(engine), verify);
+            for start in (0..end).step_by(piece as usize) {
+                correlate::scan(&config, &buffers, start..start + piece, |found| match found {
+                    Found::Stamp(stamp) => stamps.push(stamp),
+                    Found::Damage(damage) => panic!("{damage:?}"),
+                });
+            }
+            (stamps, config)
+        };
+        for verify in [false, true] {
+            let plain = scan(Engine::PLAIN, verify, end).0;
+            for engine in Engine::available() {
+                prop_assert!(scan(engine, verify, end).0 == plain, "{engine:?}");
+            }
+        }
+        let patches = |(mut stamps, config): (Vec<_>, _)| {
+            let mut clocks = [correlate::ClockSlot::EMPTY; 256];
+            let solution = correlate::solve(&config, &[], &mut stamps, &mut clocks);
+            buffers.iter().flat_map(|buffer| solution.patches(buffer)).collect::<Vec<_>>()
+        };
+        prop_assert!(patches(scan(Engine::best(), true, piece)) == patches(scan(Engine::PLAIN, true, end)));
+    }
+}
