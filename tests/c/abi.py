@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 from collections.abc import Iterator
+from typing import Any
 
 TARGETS = {"64-bit": "x86_64-unknown-none", "32-bit": "thumbv7em-none-eabihf"}
 
@@ -40,7 +41,7 @@ def numbers(header: str) -> dict[str, list[str]]:
     return lines
 
 
-def declarations(header: str, kind: str) -> list[dict]:
+def declarations(header: str, kind: str) -> list[dict[str, Any]]:
     unit = json.loads(clang(header, "-fsyntax-only", "-Xclang", "-ast-dump=json"))
     return [node for node in unit["inner"] if node["kind"] == kind and node.get("name", "").startswith("ptcorr_")]
 

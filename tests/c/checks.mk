@@ -1,6 +1,6 @@
 # The checks of the C library. The top-level Makefile includes this; .ci/install-c-tools has the tools.
 
-CHECKS := header abi archives install hosted budget collector monitor neon perf package
+CHECKS := header abi archives install hosted budget collector monitor neon lints perf package
 .PHONY: check abi $(addprefix check-,$(CHECKS))
 
 check: $(addprefix check-,$(CHECKS))
@@ -18,9 +18,10 @@ abi: $(OUT)/abi.txt
 check-abi: $(OUT)/abi.txt
 	@diff -u tests/c/abi.txt $< || { echo 'The ABI changed. If old programs still work, run: make abi' >&2; exit 1; }
 
+NEON := aarch64-unknown-linux-gnu
 BARE_TARGETS := $(CORTEX_M4) x86_64-unknown-none aarch64-unknown-none-softfloat
 
-check-archives: $(patsubst %,$(OUT)/%/libptcorr.a,$(HOST) $(BARE_TARGETS))
+check-archives: $(patsubst %,$(OUT)/%/libptcorr.a,$(HOST) $(NEON) $(BARE_TARGETS))
 	for archive in $^; do tests/c/check-archive $$archive include/ptcorr.h || exit; done
 
 check-install: all
@@ -29,11 +30,19 @@ check-install: all
 check-package:
 	tests/c/check-package
 
-# Each hosted program is built twice: plainly, and under the sanitizers.
+# Each hosted program is built plainly, under the sanitizers, and for NEON.
 HOSTED_plain := $(CC) -O2
 HOSTED_sanitized := clang -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
-HOSTED_NEEDS := $(OUT)/$(HOST)/libptcorr.a include/ptcorr.h $(wildcard tests/c/*.h c-examples/perf/*.h)
-LINK_HOSTED = mkdir -p $(@D) && $(HOSTED_$*) -std=gnu99 $(C_WARNINGS) -Iinclude -I$(OUT) -o $@ $(filter %.c %.a,$^)
+HOSTED_neon := aarch64-linux-gnu-gcc -O2
+RUNNER_neon := qemu-aarch64 -L /usr/aarch64-linux-gnu
+HOSTED_NEEDS := $(OUT)/%/libptcorr.a include/ptcorr.h $(wildcard tests/c/*.h c-examples/perf/*.h)
+LINK_HOSTED = $(HOSTED_$*) -std=gnu99 $(C_WARNINGS) -Iinclude -I$(OUT) -o $@ $(filter %.c %.a,$^)
+
+$(OUT)/plain/libptcorr.a $(OUT)/sanitized/libptcorr.a: $(OUT)/$(HOST)/libptcorr.a
+	install -D -m 644 $< $@
+
+$(OUT)/neon/libptcorr.a: $(OUT)/$(NEON)/libptcorr.a
+	install -D -m 644 $< $@
 
 $(OUT)/calls.inc: $(OUT)/abi.txt tests/c/calls.sed
 	sed -nEf tests/c/calls.sed $< >$@
@@ -53,15 +62,7 @@ $(OUT)/%/glue: tests/c/glue_without_perf.c c-examples/perf/in_place.c c-examples
 check-hosted: run-plain run-sanitized
 
 run-%: $(addprefix $(OUT)/%/,every_function contracts correlate glue) $(SIMULATED)/collector.inc
-	$(OUT)/$*/every_function
-	$(OUT)/$*/contracts
-	rm -f $(OUT)/$*/stream.pt
-	$(OUT)/$*/correlate $(SIMULATED)/stream.pt $(OUT)/$*/stream.pt 200:2 3
-	cmp $(OUT)/$*/stream.pt $(SIMULATED)/stream.true
-	for name in snapshots small-buffers; do \
-	    cp $(SIMULATED)/$$name.data $(OUT)/$*/perf.data && $(OUT)/$*/glue $(OUT)/$*/perf.data && \
-	    cmp $(OUT)/$*/perf.data $(SIMULATED)/$$name.true || exit; \
-	done
+	tests/c/run-hosted $(OUT)/$* $(SIMULATED) $(RUNNER_$*)
 
 FORWARD_PASS = $(shell grep -oE '^ptcorr_status ptcorr_(live|vmcs_table)_[a-z_]+' include/ptcorr.h | cut -d' ' -f2)
 
@@ -87,11 +88,19 @@ boot-monitor-%: $(EXAMPLES)/monitor-%.elf
 	$(BOARD)/run $* $< >$(EXAMPLES)/monitor-$*.log
 	{ echo 'monitor at $(PRIVILEGE_$*)'; cat $(SIMULATED)/monitor.true; } | diff -u - $(EXAMPLES)/monitor-$*.log
 
-# Core's own tests compare each vector engine with the plain walk.
+# Core's own tests try each vector search at every place.
 check-neon: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER := aarch64-linux-gnu-gcc
-check-neon: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER := qemu-aarch64 -L /usr/aarch64-linux-gnu
-check-neon:
-	ffi/cargo-for aarch64-unknown-linux-gnu test --quiet --package ptcorr-core --lib
+check-neon: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER := $(RUNNER_neon)
+check-neon: run-neon
+	ffi/cargo-for $(NEON) test --quiet --package ptcorr-core --lib
+
+# The code that a workspace build on x86-64 never compiles.
+check-lints:
+	ffi/cargo-for $(NEON) clippy --quiet --package ptcorr-core -- -D warnings
+	ffi/cargo-for $(CORTEX_M4) clippy --quiet --package ptcorr-core --no-default-features -- -D warnings
+	ffi/cargo-for $(CORTEX_M4) clippy --quiet --package ptcorr-core --all-features -- -D warnings
+	ffi/cargo-for $(CORTEX_M4) clippy --quiet $(LOG_CRATE) -- -D warnings
+	$(CARGO) fmt --check --manifest-path c-examples/collector/log/Cargo.toml
 
 check-perf: perf $(SIMULATED)/collector.inc
 	tests/c/check-perf $(OUT)/perf/perf $(SIMULATED)

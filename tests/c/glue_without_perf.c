@@ -7,5 +7,5 @@
 
 int main(int argc, char **argv)
 {
-    return argc < 2 || !correlate_in_place(open(argv[1], O_RDWR), argc > 2 ? argv[2] : NULL, false);
+    return argc != 2 || !correlate_in_place(open(argv[1], O_RDWR), NULL, false);
 }

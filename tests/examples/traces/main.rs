@@ -3,6 +3,7 @@
 mod c_text;
 mod collector;
 mod monitor;
+mod recordings;
 
 use std::path::PathBuf;
 use std::{env, fs, io};
@@ -14,17 +15,9 @@ fn main() -> io::Result<()> {
     fs::create_dir_all(&folder)?;
     collector::write(&folder)?;
     monitor::write(&folder)?;
+    recordings::write(&folder.join("recordings"))?;
 
     let stream = Simulation::run(&Scenario { cpus: 1, pebs: 0.1, decoys: 0.1, ..Scenario::default() });
     fs::write(folder.join("stream.pt"), &stream.cpus[0].recorded)?;
-    fs::write(folder.join("stream.true"), &stream.cpus[0].corrected)?;
-
-    let snapshots = Scenario { snapshot_bytes: 48 << 10, ..Scenario::default() };
-    let small_buffers = Scenario { buffer_bytes: 1 << 10, offset_changes: 1, ..Scenario::default() };
-    for (name, scenario) in [("snapshots", snapshots), ("small-buffers", small_buffers)] {
-        let recording = Simulation::run(&scenario).perf_data();
-        fs::write(folder.join(format!("{name}.data")), recording.bytes)?;
-        fs::write(folder.join(format!("{name}.true")), recording.corrected)?;
-    }
-    Ok(())
+    fs::write(folder.join("stream.true"), &stream.cpus[0].corrected)
 }
