@@ -1,13 +1,14 @@
 //! Which vCPUs make up a VM. The trace does not say; the sideband or a shared clock does.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fmt;
 
 use anyhow::Result;
 use ptcorr_core::correlate::{Buffer, GuestClock, Stretch};
 use ptcorr_core::perf_data::Body;
 
 use super::Source;
-use crate::input::Owner;
+use crate::input::{Entry, Owner};
 
 pub(crate) struct Vm {
     /// The process that ran it.
@@ -70,21 +71,28 @@ fn pids(source: &Source<'_>, stretches: &[Stretch]) -> Result<Vec<Option<u32>>> 
     // For each moment, the time and pid of the last switch since the moment before it.
     let mut switches: BTreeMap<(Owner, u64), Option<(u64, u32)>> =
         moments.iter().flatten().map(|at| (*at, None)).collect();
-    if let Some(recording) = source.recording.as_ref().filter(|_| !switches.is_empty()) {
-        recording.data.walk(|entry| {
-            let task = match entry.record.body() {
-                Ok(Body::Switch(switch)) if !switch.out => entry.id.task,
-                Ok(Body::ItraceStart(task)) => Some(task),
-                _ => None,
-            };
-            let Some((task, time)) = task.zip(entry.id.time) else { return Ok(()) };
-            for owner in entry.id.cpu.map(Owner::Cpu).into_iter().chain([Owner::Thread(task.tid)]) {
-                if let Some((_, last)) = switches.range_mut((owner, time)..=(owner, u64::MAX)).next() {
-                    *last = Some((time, task.pid)).max(*last);
-                }
+    // Each owner's records are in order of time, and most stretches start early, so the walk can end early.
+    let mut waiting: BTreeSet<Owner> = switches.keys().map(|(owner, _)| *owner).collect();
+    let mut visit = |entry: &Entry<'_>| {
+        let task = match entry.record.body() {
+            Ok(Body::Switch(switch)) if !switch.out => entry.id.task,
+            Ok(Body::ItraceStart(task)) => Some(task),
+            _ => None,
+        };
+        let Some((task, time)) = task.zip(entry.id.time) else { return Ok(()) };
+        for owner in entry.id.cpu.map(Owner::Cpu).into_iter().chain([Owner::Thread(task.tid)]) {
+            match switches.range_mut((owner, time)..=(owner, u64::MAX)).next() {
+                Some((_, last)) => *last = Some((time, task.pid)).max(*last),
+                None => _ = waiting.remove(&owner),
             }
-            Ok(())
-        })?;
+        }
+        if waiting.is_empty() { Err(Enough.into()) } else { Ok(()) }
+    };
+    if let Some(recording) = source.recording.as_ref().filter(|_| moments.iter().any(Option::is_some))
+        && let Err(error) = recording.data.walk(&mut visit)
+        && !error.is::<Enough>()
+    {
+        return Err(error);
     }
     let mut running = None;
     for ((owner, _), last) in &mut switches {
@@ -96,3 +104,15 @@ fn pids(source: &Source<'_>, stretches: &[Stretch]) -> Result<Vec<Option<u32>>> 
     };
     Ok(moments.iter().map(pid_at).collect())
 }
+
+/// Ends a walk over the records that has found what it wanted.
+#[derive(Debug)]
+struct Enough;
+
+impl fmt::Display for Enough {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("no more records are wanted")
+    }
+}
+
+impl std::error::Error for Enough {}

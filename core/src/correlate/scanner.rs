@@ -100,7 +100,8 @@ impl Scanner {
             }
             let keep = input.len().saturating_sub(walk);
             while input.len() > keep {
-                self.step(&mut input, sink);
+                let within = input.len() - keep;
+                self.walk_within(&mut input, within, sink);
             }
         }
     }
@@ -114,9 +115,23 @@ impl Scanner {
 
     /// Walks up to and through the next packet that may matter.
     pub(super) fn walk_one(&mut self, input: &mut &[u8], sink: &mut Sink<'_>) {
+        self.walk_within(input, usize::MAX, sink);
+    }
+
+    /// As `walk_one`, but it need not go further than `limit`.
+    #[inline(always)]
+    fn walk_within(&mut self, input: &mut &[u8], limit: usize, sink: &mut Sink<'_>) {
         if self.may_skip() {
-            let branches = self.engine.skip_branches(input);
+            let branches = self.engine.skip_branches(input, limit);
             self.decoder.skip(input, branches);
+            if branches >= limit {
+                return;
+            }
+        } else if self.engine != Engine::PLAIN && self.decoder.is_between_packets() && !self.after_suspect_cyc
+        {
+            // Half of a PSB+ is padding.
+            let pads = input.first_chunk().map_or(0, |next| u128::from_le_bytes(*next).trailing_zeros() / 8);
+            self.decoder.skip(input, pads.min(15) as usize);
         }
         self.step(input, sink);
     }
@@ -155,7 +170,11 @@ impl Scanner {
     fn on_packet(&mut self, decoded: &Decoded, sink: &mut Sink<'_>) {
         let Decoded { offset, len, packet } = *decoded;
         let walking = self.needle.is_none();
-        if self.pending.is_some_and(|stamp| !self.may_follow(&stamp, decoded)) {
+        if self
+            .pending
+            .as_ref()
+            .is_some_and(|stamp| !self.may_follow(offset.wrapping_sub(stamp.position), &packet))
+        {
             self.release(sink);
         }
         let after_suspect_cyc = mem::take(&mut self.after_suspect_cyc);
@@ -207,9 +226,9 @@ impl Scanner {
     }
 
     /// Whether a packet can come between a TSC and the last of its evidence.
-    fn may_follow(&self, stamp: &Evidence, next: &Decoded) -> bool {
-        let distance = next.offset.wrapping_sub(stamp.position);
-        match next.packet {
+    #[inline(always)]
+    fn may_follow(&self, distance: u64, next: &Packet) -> bool {
+        match next {
             Packet::Psb | Packet::Tsc(_) | Packet::Bip { .. } => false,
             _ if self.in_psb => distance <= PSB_REACH,
             Packet::Pad

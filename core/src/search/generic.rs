@@ -5,6 +5,9 @@ use super::Needle;
 /// Bytes examined in one step: one bit each in a `u64`.
 const STEP: usize = 64;
 
+/// The CPU's own prefetcher stops at the end of each page.
+const PREFETCH_DISTANCE: usize = 2048;
+
 /// A row of bytes, or of the results of comparing them.
 pub(super) trait Vector: Copy {
     const LANES: usize;
@@ -17,6 +20,10 @@ pub(super) trait Vector: Copy {
     fn or(self, other: Self) -> Self;
     /// One bit for each lane of a comparison's result.
     fn bits(self) -> u64;
+
+    /// A hint, which may name any address.
+    #[inline(always)]
+    fn prefetch(_: *const u8) {}
 
     #[inline(always)]
     fn any(self) -> bool {
@@ -75,6 +82,7 @@ fn hits<V: Vector>(window: &[u8; STEP + 1], at: usize, needle: Needle) -> V {
 fn find<V: Vector>(bytes: &[u8], needle: Needle) -> Option<usize> {
     let mut rest = bytes;
     while let Some(window) = rest.first_chunk() {
+        V::prefetch(rest.as_ptr().wrapping_add(PREFETCH_DISTANCE));
         let mut all = V::splat(0);
         for row in 0..STEP / V::LANES {
             all = all.or(hits(window, row * V::LANES, needle));
@@ -97,7 +105,10 @@ fn find<V: Vector>(bytes: &[u8], needle: Needle) -> Option<usize> {
     (bits != 0).then(|| bytes.len() - rest.len() + bits.trailing_zeros() as usize)
 }
 
-pub(super) struct SkipBranches<'a>(pub(super) &'a [u8]);
+pub(super) struct SkipBranches<'a> {
+    pub(super) bytes: &'a [u8],
+    pub(super) limit: usize,
+}
 
 /// The length of a TIP or FUP by its header; 0 for any other packet.
 const BRANCH_LEN: [u8; 256] = {
@@ -119,7 +130,9 @@ impl Task for SkipBranches<'_> {
     fn run<V: Vector>(self) -> usize {
         let mut done = 0;
         // The margin holds the rest of a packet that starts in the last lane.
-        while let Some(window) = self.0.get(done..).and_then(<[u8]>::first_chunk::<{ STEP + 16 }>) {
+        while done < self.limit
+            && let Some(window) = self.bytes.get(done..).and_then(<[u8]>::first_chunk::<{ STEP + 16 }>)
+        {
             let mut long = !one_byte_packets::<V>(window);
             let mut next = 0;
             while long != 0 {

@@ -70,9 +70,9 @@ impl Engine {
     }
 
     /// From a packet boundary outside a block, the length of a run of PAD, TNT, CYC, TIP and FUP.
-    /// It may stop early, and does so near the end of `bytes`.
-    pub(crate) fn skip_branches(self, bytes: &[u8]) -> usize {
-        self.run(SkipBranches(bytes))
+    /// It may stop early, and does so near the end of `bytes` and soon after `limit`.
+    pub(crate) fn skip_branches(self, bytes: &[u8], limit: usize) -> usize {
+        self.run(SkipBranches { bytes, limit })
     }
 
     fn run<T: Task>(self, task: T) -> T::Output {

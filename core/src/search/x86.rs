@@ -96,6 +96,12 @@ macro_rules! vector {
             }
 
             #[inline(always)]
+            fn prefetch(address: *const u8) {
+                // SAFETY: the CPU has the instruction, which reads nothing and cannot fault.
+                unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+            }
+
+            #[inline(always)]
             fn bits(self) -> u64 {
                 // SAFETY: the CPU has the instruction.
                 unsafe { $bits(self.0) }.cast_unsigned().into()
