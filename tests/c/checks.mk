@@ -88,11 +88,13 @@ boot-monitor-%: $(EXAMPLES)/monitor-%.elf
 	$(BOARD)/run $* $< >$(EXAMPLES)/monitor-$*.log
 	{ echo 'monitor at $(PRIVILEGE_$*)'; cat $(SIMULATED)/monitor.true; } | diff -u - $(EXAMPLES)/monitor-$*.log
 
-# Core's own tests try each vector search at every place.
+# One test in core and one in the library suite compare the engines; both must be found.
 check-neon: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER := aarch64-linux-gnu-gcc
 check-neon: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER := $(RUNNER_neon)
 check-neon: run-neon
-	ffi/cargo-for $(NEON) test --quiet --package ptcorr-core --lib
+	ffi/cargo-for $(NEON) test --quiet --package ptcorr-core --package ptcorr-tests --lib --test library \
+	    every_engine >$(OUT)/neon/log || { cat $(OUT)/neon/log; exit 1; }
+	test "$$(grep -c 'result: ok. [1-9]' $(OUT)/neon/log)" = 2
 
 # The code that a workspace build on x86-64 never compiles.
 check-lints:
