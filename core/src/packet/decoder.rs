@@ -1,6 +1,6 @@
 //! A stream of packets from chunks that may be cut at any byte.
 
-use super::parse::{Block, Fault, WINDOW, parse};
+use super::parse::{Block, Fault, WINDOW, parse, parse_common};
 use super::{PSB, Packet};
 use crate::search::{Engine, Needle};
 
@@ -101,22 +101,23 @@ impl Decoder {
     /// Takes the next packet off the front of `input`. `None` means that `input` is used up.
     #[inline(always)]
     pub fn decode(&mut self, input: &mut &[u8]) -> Option<Result<Decoded, Damage>> {
-        if let (State::Ready, Some(window)) = (self.state, input.first_chunk())
-            && let (Ok(packet), len) = parse(window, self.block)
+        if self.is_between_packets()
+            && let Some(window) = input.first_chunk()
+            && let (Some(packet), len) = parse_common(window)
         {
             let offset = self.offset;
-            self.block = self.block.after(&packet);
             self.skip(input, len);
             return Some(Ok(Decoded { offset, len: len as u8, packet }));
         }
         // Working on copies keeps the caller's loop variables in registers.
         let (mut decoder, mut rest) = (self.clone(), *input);
-        let item = decoder.decode_at_an_edge(&mut rest);
+        let item = decoder.decode_any(&mut rest);
         (*self, *input) = (decoder, rest);
         item
     }
 
     /// Whether it is at a packet boundary outside any block, where packets may be skipped.
+    #[inline(always)]
     pub(crate) fn is_between_packets(&self) -> bool {
         self.state == State::Ready && self.block == Block::None
     }
@@ -133,10 +134,9 @@ impl Decoder {
         self.offset = self.offset.wrapping_add(len as u64);
     }
 
-    /// The edges: the end of a chunk, the start of the next, damage, and the search for a PSB.
-    #[cold]
+    /// Also takes rare packets, the end of a chunk and the start of the next, damage, and the search for a PSB.
     #[inline(never)]
-    fn decode_at_an_edge(&mut self, input: &mut &[u8]) -> Option<Item> {
+    fn decode_any(&mut self, input: &mut &[u8]) -> Option<Item> {
         if let State::Seeking(matched) = self.state {
             return self.seek(input, matched);
         }
@@ -146,10 +146,12 @@ impl Decoder {
             self.skip(input, 1);
         }
         let carried = self.pending();
-        let mut window = [0; WINDOW];
-        for (slot, byte) in window.iter_mut().zip(self.carry.iter().take(carried).chain(*input)) {
-            *slot = *byte;
-        }
+        let window = input.first_chunk().filter(|_| carried == 0).copied().unwrap_or_else(|| {
+            let mut window = [0; WINDOW];
+            let bytes = self.carry.iter().take(carried).chain(*input);
+            window.iter_mut().zip(bytes).for_each(|(slot, byte)| *slot = *byte);
+            window
+        });
         let available = carried + input.len().min(WINDOW);
         let (verdict, len) = parse(&window, self.block);
         if len > available {
@@ -221,5 +223,41 @@ impl Iterator for Packets<'_> {
     #[inline(always)]
     fn next(&mut self) -> Option<Item> {
         self.decoder.decode(&mut self.chunk)
+    }
+
+    /// Calls `each` from one place for each common kind of packet, so that a `match` inside it
+    /// compiles away and costs no second unpredictable branch.
+    #[inline]
+    fn fold<B, F: FnMut(B, Item) -> B>(self, mut state: B, mut each: F) -> B {
+        let Self { decoder, mut chunk } = self;
+        loop {
+            if decoder.is_between_packets() {
+                let (start, end) = (chunk.len(), decoder.offset.wrapping_add(chunk.len() as u64));
+                let mut rest = chunk;
+                while let Some(window) = rest.first_chunk() {
+                    let offset = end.wrapping_sub(rest.len() as u64);
+                    let found = |packet, len: usize| Ok(Decoded { offset, len: len as u8, packet });
+                    let len;
+                    (state, len) = match parse_common(window) {
+                        (Some(Packet::Tnt { bits, count }), _) => {
+                            (each(state, found(Packet::Tnt { bits, count }, 1)), 1)
+                        }
+                        (Some(Packet::Pad), _) => (each(state, found(Packet::Pad, 1)), 1),
+                        (Some(Packet::Tip(ip)), len) => (each(state, found(Packet::Tip(ip), len)), len),
+                        (Some(Packet::Cyc(cycles)), len) => {
+                            (each(state, found(Packet::Cyc(cycles), len)), len)
+                        }
+                        (Some(packet), len) => (each(state, found(packet, len)), len),
+                        (None, _) => break,
+                    };
+                    rest = rest.get(len..).unwrap_or_default();
+                }
+                decoder.skip(&mut chunk, start - rest.len());
+            }
+            match decoder.decode_any(&mut chunk) {
+                Some(item) => state = each(state, item),
+                None => return state,
+            }
+        }
     }
 }

@@ -68,28 +68,43 @@ impl Block {
 /// A packet or a fault, with the number of bytes that the verdict rests on.
 pub(crate) type Parsed = (Result<Packet, Fault>, usize);
 
-/// Parses the packet at the start of `bytes`. Tests come in order of how common the packets are.
+/// Parses the packet at the start of `bytes`.
 #[inline(always)]
 pub(crate) fn parse(bytes: &[u8; WINDOW], block: Block) -> Parsed {
     let header = bytes[0];
+    if block != Block::None && header & 7 == 4 {
+        let wide = block == Block::Wide;
+        let len = if wide { 8 } else { 4 };
+        return (Ok(Packet::Bip { id: header >> 3, payload: field::<1>(bytes, len), wide }), 1 + len);
+    }
+    match parse_common(bytes) {
+        (Some(packet), len) => (Ok(packet), len),
+        (None, 0) => uncommon(bytes),
+        (None, len) => (Err(Fault::BadPayload), len),
+    }
+}
+
+/// Outside a block, parses the packets that make up nearly all trace, the most common first.
+///
+/// With no packet, the length is that of a bad one, or else 0.
+#[inline(always)]
+pub(crate) fn parse_common(bytes: &[u8; WINDOW]) -> (Option<Packet>, usize) {
+    let header = bytes[0];
     if header & 1 == 0 && header != 2 {
-        if block != Block::None && header & 7 == 4 {
-            let wide = block == Block::Wide;
-            let len = if wide { 8 } else { 4 };
-            return (Ok(Packet::Bip { id: header >> 3, payload: field::<1>(bytes, len), wide }), 1 + len);
-        }
-        return (Ok(short_tnt_or_pad(header)), 1);
+        return (Some(short_tnt_or_pad(header)), 1);
+    }
+    if header & 0x1f == 0x0d {
+        return ip_packet(bytes, Packet::Tip);
     }
     if header & 3 == 3 {
         return cyc(bytes);
     }
     match header & 0x1f {
-        0x0d => ip_packet(bytes, Packet::Tip),
+        _ if header == 0x59 => (Some(Packet::Mtc(bytes[1])), 2),
         0x1d => ip_packet(bytes, Packet::Fup),
         0x11 => ip_packet(bytes, Packet::TipPge),
         0x01 => ip_packet(bytes, Packet::TipPgd),
-        _ if header == 0x59 => (Ok(Packet::Mtc(bytes[1])), 2),
-        _ => uncommon(bytes),
+        _ => (None, 0),
     }
 }
 
@@ -109,28 +124,28 @@ fn short_tnt_or_pad(header: u8) -> Packet {
 }
 
 #[inline(always)]
-fn ip_packet(bytes: &[u8; WINDOW], packet: impl FnOnce(Ip) -> Packet) -> Parsed {
+fn ip_packet(bytes: &[u8; WINDOW], packet: impl FnOnce(Ip) -> Packet) -> (Option<Packet>, usize) {
     let mut ip = Ip { compression: bytes[0] >> 5, payload: 0 };
     if ip.compression & 5 == 5 {
-        return (Err(Fault::BadPayload), 1);
+        return (None, 1);
     }
     ip.payload = field::<1>(bytes, ip.payload_len());
-    (Ok(packet(ip)), 1 + ip.payload_len())
+    (Some(packet(ip)), 1 + ip.payload_len())
 }
 
 #[inline(always)]
-fn cyc(bytes: &[u8; WINDOW]) -> Parsed {
+fn cyc(bytes: &[u8; WINDOW]) -> (Option<Packet>, usize) {
     let mut cycles = u64::from(bytes[0] >> 3);
     if bytes[0] & 4 == 0 {
-        return (Ok(Packet::Cyc(cycles)), 1);
+        return (Some(Packet::Cyc(cycles)), 1);
     }
     for (index, byte) in bytes[1..LONGEST_CYC].iter().enumerate() {
         cycles |= u64::from(byte >> 1) << (5 + 7 * index);
         if byte & 1 == 0 {
-            return (Ok(Packet::Cyc(cycles)), index + 2);
+            return (Some(Packet::Cyc(cycles)), index + 2);
         }
     }
-    (Err(Fault::BadPayload), LONGEST_CYC)
+    (None, LONGEST_CYC)
 }
 
 #[inline]

@@ -4,20 +4,30 @@ use std::convert::Infallible;
 use std::num::{NonZero, Wrapping};
 
 use iptr_decoder::{DecodeOptions, DecoderContext, HandlePacket, IpReconstructionPattern as Pattern};
-use ptcorr_core::packet::{Decoder, Packet};
+use ptcorr_core::packet::{Damage, Decoded, Decoder, Packet};
 
-pub fn ptcorr(trace: &[u8]) -> u64 {
-    let payload = |packet| match packet {
-        Packet::Tnt { bits, count } => u64::from(bits + count),
-        Packet::LongTnt { bits, count } => bits + u64::from(count),
-        Packet::Tip(ip) | Packet::TipPge(ip) | Packet::TipPgd(ip) | Packet::Fup(ip) => ip.payload(),
-        Packet::Cyc(value) | Packet::Tsc(value) => value,
-        Packet::Mtc(ctc) => ctc.into(),
+#[inline]
+fn payload(item: Result<Decoded, Damage>) -> u64 {
+    match item.map(|decoded| decoded.packet) {
+        Ok(Packet::Tnt { bits, count }) => u64::from(bits + count),
+        Ok(Packet::LongTnt { bits, count }) => bits + u64::from(count),
+        Ok(Packet::Tip(ip) | Packet::TipPge(ip) | Packet::TipPgd(ip) | Packet::Fup(ip)) => ip.payload(),
+        Ok(Packet::Cyc(value) | Packet::Tsc(value)) => value,
+        Ok(Packet::Mtc(ctc)) => ctc.into(),
         _ => 0,
-    };
-    Decoder::new()
-        .packets(trace)
-        .fold(0, |sum: u64, item| sum.wrapping_add(item.map_or(0, |it| payload(it.packet))))
+    }
+}
+
+pub fn ptcorr_by_fold(trace: &[u8]) -> u64 {
+    Decoder::new().packets(trace).map(payload).fold(0, u64::wrapping_add)
+}
+
+pub fn ptcorr_by_next(trace: &[u8]) -> u64 {
+    let mut sum: u64 = 0;
+    for item in Decoder::new().packets(trace) {
+        sum = sum.wrapping_add(payload(item));
+    }
+    sum
 }
 
 pub fn libipt(trace: &[u8]) -> u64 {

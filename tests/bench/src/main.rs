@@ -1,6 +1,7 @@
 //! The benchmarks. `tests/bench/run` builds and starts this.
 
 mod decoders;
+mod hostile;
 mod table;
 
 use std::collections::BTreeSet;
@@ -38,6 +39,7 @@ fn main() {
             streams(&first_stream(&bytes));
         }
     }
+    hostile::race_sizes(&ptcorr, &folder.path().join("hostile"));
 }
 
 /// 256 MiB each, with perf's default PSB period.
@@ -152,7 +154,8 @@ fn streams(stream: &[u8]) {
     let rows = vec![
         decoder("libipt", decoders::libipt),
         decoder("iptr-decoder", decoders::iptr),
-        decoder("ptcorr", decoders::ptcorr),
+        decoder("ptcorr, `for` loop", decoders::ptcorr_by_next),
+        decoder("ptcorr, `fold`", decoders::ptcorr_by_fold),
     ];
     race("Decoding every packet", stream.len(), rows, || {});
 

@@ -21,6 +21,9 @@ pub fn packets(data: &[u8]) {
     let chunked: Vec<_> =
         trace.chunks(chunk_len).flat_map(|chunk| decoder.packets(chunk).collect::<Vec<_>>()).collect();
     assert_eq!(whole, chunked);
+    let mut folded = Vec::new();
+    Decoder::new().packets(&trace).for_each(|item| folded.push(item));
+    assert_eq!(whole, folded);
 
     let (mut clock, mut end) = (Clock::new(timing), 0);
     for decoded in whole.iter().flatten() {
