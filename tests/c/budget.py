@@ -29,6 +29,11 @@ def run(*command: str) -> str:
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
+def symbol_rows(image: str) -> list[list[str]]:
+    """Each symbol's name, type, address and size."""
+    return [line.split() for line in run("llvm-nm", "--portability", "--size-sort", image).splitlines()]
+
+
 def stack_taken(mnemonic: str, operands: str) -> int:
     if mnemonic.startswith(("push", "vpush")):
         return sum(8 if register.startswith("d") else 4 for register in re.findall(r"\w+", operands))
@@ -43,12 +48,17 @@ def stack_taken(mnemonic: str, operands: str) -> int:
 
 def disassemble(image: str) -> dict[int, Function]:
     functions: dict[int, Function] = {}
+    sizes = {int(row[2], 16): int(row[3], 16) for row in symbol_rows(image)}
     listing = run("llvm-objdump", "--disassemble", "--demangle", "--no-show-raw-insn", "--mcpu=cortex-m4", image)
     for line in listing.splitlines():
         if (label := re.fullmatch(r"([0-9a-f]+) <([^$].*)>:", line)) is not None:
-            function = functions[int(label[1], 16)] = Function(label[2])
-        elif (code := re.match(r"\s*[0-9a-f]+:\s+\t(\S+)\s*([^@]*)", line)) is not None:
-            mnemonic, operands = code[1], code[2].strip()
+            start = int(label[1], 16)
+            function = functions[start] = Function(label[2])
+        elif (code := re.match(r"\s*([0-9a-f]+):\s+\t(\S+)\s*([^@]*)", line)) is not None:
+            # The linker's padding between functions reads as a branch.
+            if 0 < sizes.get(start, 0) <= int(code[1], 16) - start:
+                continue
+            mnemonic, operands = code[2], code[3].strip()
             function.frame += stack_taken(mnemonic, operands)
             if BRANCH.fullmatch(mnemonic):
                 function.targets.add(int(re.findall(r"0x[0-9a-f]+", operands)[0], 16))
@@ -87,7 +97,7 @@ def deepest_stack(functions: dict[int, Function], chain: list[int]) -> tuple[int
 
 def main(image: str) -> int:
     sections = {name: int(size) for name, size in re.findall(r"(\.\S+) +(\d+)", run("llvm-size", "-A", image))}
-    symbols = {row[0]: int(row[3], 16) for row in map(str.split, run("llvm-nm", "-P", image).splitlines())}
+    symbols = {row[0]: int(row[3], 16) for row in symbol_rows(image)}
     functions = disassemble(image)
     entries = [start for start, function in functions.items() if function.name.startswith("ptcorr_")]
     note_addresses_taken(image, functions)
