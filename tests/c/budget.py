@@ -31,7 +31,7 @@ def run(*command: str) -> str:
 
 def symbol_rows(image: str) -> list[list[str]]:
     """Each symbol's name, type, address and size."""
-    return [line.split() for line in run("llvm-nm", "--portability", "--size-sort", image).splitlines()]
+    return [line.split() for line in run("llvm-nm", "--portability", "--defined-only", image).splitlines()]
 
 
 def stack_taken(mnemonic: str, operands: str) -> int:
@@ -56,7 +56,7 @@ def disassemble(image: str) -> dict[int, Function]:
             function = functions[start] = Function(label[2])
         elif (code := re.match(r"\s*([0-9a-f]+):\s+\t(\S+)\s*([^@]*)", line)) is not None:
             # The linker's padding between functions reads as a branch.
-            if 0 < sizes.get(start, 0) <= int(code[1], 16) - start:
+            if 0 < sizes[start] <= int(code[1], 16) - start:
                 continue
             mnemonic, operands = code[2], code[3].strip()
             function.frame += stack_taken(mnemonic, operands)
