@@ -4,7 +4,7 @@ use core::ops::Range;
 
 use super::crystal::Tma;
 use super::evidence::{Evidence, Seen};
-use crate::packet::Packet;
+use crate::packet::Encoded;
 
 /// Up to 8 bytes that replace as many in the trace.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -47,7 +47,7 @@ impl Patch {
     pub(super) fn mended_tma(stamp: &Evidence, true_tma: Option<Tma>) -> Self {
         let mut bytes = [0; 8];
         if let Some(Tma { ctc, fast_counter }) = true_tma {
-            let packet = Packet::Tma { ctc, fast_counter }.encode();
+            let packet = Encoded::tma(ctc, fast_counter);
             bytes.iter_mut().zip(packet.iter()).for_each(|(slot, byte)| *slot = *byte);
         }
         Self { offset: stamp.position.wrapping_add(stamp.tma_distance.into()), bytes, len: 8 }

@@ -27,6 +27,11 @@ impl Encoded {
         Self::new(&[opcode | ip.compression << 5]).with(ip.payload, ip.payload_len())
     }
 
+    /// Apart from [`Packet::encode`], so that firmware that mends a TMA links no other encoding.
+    pub(crate) fn tma(ctc: u16, fast_counter: u16) -> Self {
+        Self::new(&[2, 0x73]).with(ctc.into(), 3).with(u64::from(fast_counter & 0x1ff), 2)
+    }
+
     fn cyc(cycles: u64) -> Self {
         let mut rest = cycles >> 5;
         let mut encoded = Self::new(&[(cycles as u8) << 3 | bit(rest != 0, 2) | 3]);
@@ -73,9 +78,7 @@ impl Packet {
             Self::Cyc(cycles) => Encoded::cyc(cycles),
             Self::Tsc(tsc) => start(&[0x19]).with(tsc, 7),
             Self::Mtc(ctc) => start(&[0x59, ctc]),
-            Self::Tma { ctc, fast_counter } => {
-                start(&[2, 0x73]).with(ctc.into(), 3).with(u64::from(fast_counter & 0x1ff), 2)
-            }
+            Self::Tma { ctc, fast_counter } => Encoded::tma(ctc, fast_counter),
             Self::SpoiledTma([a, b, c, d, e, f]) => start(&[2, 0x73, a, b, c, d, e, f]),
             Self::Cbr(ratio) => start(&[2, 0x03, ratio, 0]),
             Self::ModeExec { long, default_32, interrupts } => {

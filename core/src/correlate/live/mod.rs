@@ -29,6 +29,7 @@ mod table;
 
 pub use table::{TableFull, VmcsEntry, give};
 
+use super::evidence::Evidence;
 use super::scanner::Scanner;
 use super::{Config, Patch};
 use crate::packet::Damage;
@@ -36,6 +37,9 @@ use judge::Judge;
 
 /// The most bytes by which [`Stream::settled`] trails the input.
 pub const HOLD_BACK: usize = 256;
+
+/// One packet yields at most two: it may end a stamp, and be another or be damage.
+type Finds = heapless::Vec<Result<Evidence, Damage>, 2>;
 
 /// Something that the pass found. Offsets count the bytes fed to the stream.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -105,13 +109,19 @@ impl Stream {
     }
 
     /// Takes the next chunk, cut at any byte.
-    pub fn feed(&mut self, table: &mut [VmcsEntry], chunk: &[u8], mut each: impl FnMut(Event)) {
-        self.scanner.walk(chunk, &mut |found| self.judge.on_found(table, found, &mut each));
+    pub fn feed(&mut self, table: &mut [VmcsEntry], mut chunk: &[u8], mut each: impl FnMut(Event)) {
+        let mut finds = Finds::new();
+        while !chunk.is_empty() {
+            self.scan_to_a_find(&mut chunk, &mut finds);
+            self.judge_finds(table, &mut finds, &mut each);
+        }
     }
 
     /// Settles all that was fed. Call it at the end of the trace, and where data was lost.
     pub fn flush(&mut self, table: &mut [VmcsEntry], mut each: impl FnMut(Event)) {
-        self.scanner.restart(&mut |found| self.judge.on_found(table, found, &mut each));
+        let mut finds = Finds::new();
+        self.scanner.restart(&mut |found| _ = finds.push(found));
+        self.judge_finds(table, &mut finds, &mut each);
     }
 
     /// Patches a window in place and returns how many of its bytes are final: all, if `flush` is set.
@@ -119,21 +129,15 @@ impl Stream {
     /// The window holds the bytes that the last call did not return as final, then new ones.
     pub fn rewrite(&mut self, table: &mut [VmcsEntry], window: &mut [u8], flush: bool) -> usize {
         let start = self.settled();
-        let mut at = self.held();
-        // The window cannot be patched while it is being read, so the scan stops at each find.
-        // One packet yields at most two: it may end a stamp, and be another or be damage.
+        let (mut at, mut finds) = (self.held(), Finds::new());
         while let Some(mut rest) = window.get(at..).filter(|rest| !rest.is_empty()) {
-            let mut found = heapless::Vec::<_, 2>::new();
-            while found.is_empty() && !rest.is_empty() {
-                self.scanner.walk_one(&mut rest, &mut |item| _ = found.push(item));
-            }
+            self.scan_to_a_find(&mut rest, &mut finds);
             at = window.len() - rest.len();
-            for item in found {
-                self.judge.on_found(table, item, &mut |event| event.apply(window, start));
-            }
+            self.judge_finds(table, &mut finds, &mut |event| event.apply(window, start));
         }
         if flush {
-            self.flush(table, |event| event.apply(window, start));
+            self.scanner.restart(&mut |found| _ = finds.push(found));
+            self.judge_finds(table, &mut finds, &mut |event| event.apply(window, start));
         }
         window.len().saturating_sub(self.held())
     }
@@ -151,5 +155,19 @@ impl Stream {
     /// The counts so far.
     pub const fn counts(&self) -> Counts {
         self.judge.counts
+    }
+
+    /// The scan returns before each find is judged: a window cannot be patched while it is being
+    /// read, and firmware has stack for only one of the two at a time.
+    #[inline(never)]
+    fn scan_to_a_find(&mut self, input: &mut &[u8], finds: &mut Finds) {
+        while finds.is_empty() && !input.is_empty() {
+            self.scanner.walk_one(input, &mut |found| _ = finds.push(found));
+        }
+    }
+
+    fn judge_finds(&mut self, table: &mut [VmcsEntry], finds: &mut Finds, each: &mut dyn FnMut(Event)) {
+        finds.iter().for_each(|found| self.judge.on_found(table, *found, each));
+        finds.clear();
     }
 }
