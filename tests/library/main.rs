@@ -2,6 +2,7 @@
 
 mod activity;
 mod any_bytes;
+mod c_programs;
 mod container;
 mod correlation;
 mod packets;

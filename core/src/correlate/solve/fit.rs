@@ -16,8 +16,8 @@ const TICK: i128 = 1 << FRACTION_BITS;
 struct Band {
     low: i128,
     high: i128,
-    /// Whether a greater multiplier would widen it.
-    wants_faster: bool,
+    /// How much wider it gets for each step up in the multiplier.
+    growth: i64,
 }
 
 fn band<'a>(stamps: impl Iterator<Item = &'a Stamp>, first_value: u64, multiplier: u64) -> Band {
@@ -28,7 +28,7 @@ fn band<'a>(stamps: impl Iterator<Item = &'a Stamp>, first_value: u64, multiplie
         low = low.max((guest - i128::from(latest) * i128::from(multiplier), latest));
         high = high.min((guest + TICK - i128::from(earliest) * i128::from(multiplier), earliest));
     }
-    Band { low: low.0, high: high.0, wants_faster: low.1 > high.1 }
+    Band { low: low.0, high: high.0, growth: low.1 - high.1 }
 }
 
 /// The line that clears the bounds by the most, if any clears them.
@@ -38,7 +38,11 @@ pub(super) fn fit<'a>(frame: &Frame, stamps: impl Iterator<Item = &'a Stamp> + C
     let (mut slow, mut fast) = (GuestClock::SLOWEST, GuestClock::FASTEST);
     while slow < fast {
         let middle = slow.midpoint(fast);
-        if band(stamps.clone(), first_value, middle).wants_faster { slow = middle + 1 } else { fast = middle }
+        let Band { low, high, growth } = band(stamps.clone(), first_value, middle);
+        if low - high > i128::from(growth.unsigned_abs()) * i128::from(fast - slow) {
+            return None;
+        }
+        if growth > 0 { slow = middle + 1 } else { fast = middle }
     }
     let Band { low, high, .. } = band(stamps, first_value, slow);
     let leeway =

@@ -12,6 +12,12 @@ use crate::correlate::evidence::Seen;
 /// A scaled clock is believed only where it explains what would take this many unscaled ones.
 const STRETCHES_FOR_SCALING: usize = 3;
 
+/// Bounds the cost of finding where a scaled clock changes. Runs on one line are joined afterwards.
+const LONGEST_SCALED_RUN: usize = 4096;
+
+/// What fitting a line costs for each stamp, in comparisons with table entries.
+const COST_OF_FITTING: usize = 32;
+
 /// Which stamps may found clocks.
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub(super) enum Founders {
@@ -28,7 +34,7 @@ pub(super) enum Founders {
 }
 
 impl Founders {
-    fn include(self, stamp: &Stamp) -> bool {
+    pub(super) fn include(self, stamp: &Stamp) -> bool {
         let bounded = stamp.earliest <= stamp.latest && stamp.is_bounded();
         let phased = stamp.trusted_tma().is_some();
         let wanted = match self {
@@ -91,16 +97,16 @@ impl Solver<'_> {
         for _ in 1..STRETCHES_FOR_SCALING {
             shortest = shortest.and_then(|len| Some(len + unscaled(len)?.len));
         }
-        let scaled = shortest.and_then(|len| self.scaled_run(peers, len));
+        let scaled = shortest.and_then(|len| self.scaled_run(peers.take(LONGEST_SCALED_RUN.max(len)), len));
         Some(scaled.unwrap_or(plain))
     }
 
     /// The longest run that a line fits, if it has at least `shortest` stamps.
     fn scaled_run<'s>(&self, peers: impl Iterator<Item = &'s Stamp> + Clone, shortest: usize) -> Option<Run> {
         let attempt = |len: usize| {
-            self.table.afford(len.saturating_mul(8))?;
-            let reading = fit(&self.frame, peers.clone().take(len))?;
-            Some(Run { len: peers.clone().take(len).count(), reading })
+            let len = peers.clone().take(len).count();
+            self.table.afford(len.saturating_mul(COST_OF_FITTING))?;
+            Some(Run { len, reading: fit(&self.frame, peers.clone().take(len))? })
         };
         let mut best = attempt(shortest)?;
         let mut too_long = loop {

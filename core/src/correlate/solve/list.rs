@@ -3,16 +3,45 @@
 use core::iter;
 
 use super::stamp::{Is, NONE, OPEN, Stamp};
+use crate::correlate::evidence::{PEBS_DELAY, Seen};
 
-/// Links the stamps that are not the host's by VMCS and then by time, and returns the first.
-pub(super) fn sort(stamps: &mut [Stamp]) -> u32 {
+/// Links the stamps of these kinds that are not the host's by VMCS and then by time, and returns the first.
+pub(super) fn sort(stamps: &mut [Stamp], kinds: Seen) -> u32 {
     let time = |stamp: &Stamp| match stamp.earliest {
         _ if stamp.is(Is::TIMED) => stamp.time,
-        earliest if earliest > -OPEN => earliest,
-        _ => stamp.latest,
+        earliest if earliest <= -OPEN => stamp.latest,
+        earliest if stamp.saw(Seen::PEBS) => earliest + PEBS_DELAY,
+        earliest => earliest,
     };
-    let wanted = |stamp: &Stamp| !stamp.evidence.is_mark() && !stamp.is(Is::HOST);
-    merge_sort(stamps, wanted, |stamp| (stamp.evidence.vmcs, time(stamp)), |stamp| &mut stamp.next)
+    // Each queue is in order of time already, and VMCSs differ in few bytes, so this takes few passes.
+    let wanted = |stamp: &Stamp| stamp.saw(kinds) && !stamp.is(Is::HOST);
+    let differing = stamps
+        .iter()
+        .filter(|stamp| wanted(stamp))
+        .fold((0, u64::MAX), |(any, all), stamp| (any | stamp.evidence.vmcs, all & stamp.evidence.vmcs));
+    let by_time = merge_sort(stamps, wanted, time, |stamp| &mut stamp.next);
+    let shifts = (0..u64::BITS).step_by(8).filter(|shift| ((differing.0 ^ differing.1) >> shift) as u8 != 0);
+    shifts
+        .fold(by_time, |head, shift| sort_by_byte(stamps, head, |stamp| (stamp.evidence.vmcs >> shift) as u8))
+}
+
+/// Keeps the order of stamps with the same byte.
+fn sort_by_byte(stamps: &mut [Stamp], mut at: u32, byte: impl Fn(&Stamp) -> u8) -> u32 {
+    let mut buckets = [[NONE; 2]; 256];
+    while let Some(stamp) = stamps.get(at as usize) {
+        let next = stamp.next;
+        if let Some([first, last]) = buckets.get_mut(usize::from(byte(stamp))) {
+            *stamps.get_mut(*last as usize).map_or(first, |stamp| &mut stamp.next) = at;
+            *last = at;
+        }
+        at = next;
+    }
+    buckets.into_iter().rev().fold(NONE, |rest, [first, last]| {
+        stamps.get_mut(last as usize).map_or(rest, |stamp| {
+            stamp.next = rest;
+            first
+        })
+    })
 }
 
 /// Links the wanted stamps as peers, in the order of their recorded values, and returns the first.
@@ -38,21 +67,28 @@ fn merge_sort<K: Ord>(
         *stamps.get_mut(tail as usize).map_or(&mut head, &link) = left.min(right);
         head
     };
-    // `sorted[n]` is empty or holds 2^n stamps.
+    // `sorted[n]` is empty, or is merged from 2^n of the runs that are in order as they stand.
     let mut sorted = [NONE; 33];
+    let (mut run, mut last) = (NONE, None);
     for index in 0..stamps.len() {
         let Some(stamp) = stamps.get_mut(index).filter(|stamp| wanted(stamp)) else { continue };
         *link(stamp) = NONE;
-        let mut list = index as u32;
-        for earlier in &mut sorted {
-            if *earlier == NONE {
-                *earlier = list;
-                break;
+        let own = key(stamp);
+        match last.replace(index).and_then(|last| stamps.get_mut(last)).filter(|last| key(last) <= own) {
+            Some(last) => *link(last) = index as u32,
+            None => {
+                let mut list = core::mem::replace(&mut run, index as u32);
+                for earlier in &mut sorted {
+                    if *earlier == NONE {
+                        *earlier = list;
+                        break;
+                    }
+                    list = merge(stamps, core::mem::replace(earlier, NONE), list);
+                }
             }
-            list = merge(stamps, core::mem::replace(earlier, NONE), list);
         }
     }
-    sorted.into_iter().fold(NONE, |later, earlier| merge(stamps, earlier, later))
+    sorted.into_iter().fold(run, |later, earlier| merge(stamps, earlier, later))
 }
 
 /// The sorted stamps from `first` on.

@@ -122,7 +122,7 @@ impl Solver<'_> {
         self.table.reset(self.given);
         hosts::find(&mut self.frame, self.stamps);
         bounds::pin(&self.frame, self.stamps);
-        self.head = list::sort(self.stamps);
+        self.head = list::sort(self.stamps, Seen::TSC);
 
         // The strongest evidence founds clocks first, and the weaker is tried against those.
         let lacks_clock = |stamp: &Stamp| stamp.clock == NONE && !stamp.is(Is::HOST) && stamp.saw(Seen::TMA);
@@ -144,9 +144,14 @@ impl Solver<'_> {
                 self.settle(false);
             }
         }
+        if self.stamps.iter().any(|stamp| stamp.saw(Seen::PEBS)) {
+            self.head = list::sort(self.stamps, Seen::TSC | Seen::PEBS);
+        }
         for founders in [Founders::Bracketed, Founders::Remaining] {
             if self.stamps.iter().any(Stamp::is_unsolved) {
-                self.learn(founders);
+                if self.stamps.iter().any(|stamp| founders.include(stamp)) {
+                    self.learn(founders);
+                }
                 self.settle(true);
             }
         }

@@ -188,19 +188,27 @@ impl Solver<'_> {
 
     /// Sorts for the report: stamps with a stale VMCS apart, and unsolved ones last.
     fn final_order(&mut self) -> u32 {
-        let mut at = self.head;
-        let (mut sorted, mut last) = (true, (0, i64::MIN));
+        let (mut at, mut kept) = (core::mem::replace(&mut self.head, NONE), NONE);
+        // The list is nearly in order. Only stamps on different clocks need to be.
+        let (mut sorted, mut furthest, mut last_clock) = (true, (0, i64::MIN), None);
         while let Some(stamp) = self.stamps.get_mut(at as usize) {
-            if stamp.is(Is::STRAY) {
-                stamp.evidence.vmcs = UNSTATED_VMCS;
+            let next = core::mem::replace(&mut stamp.next, NONE);
+            if !stamp.is(Is::HOST) {
+                if stamp.is(Is::STRAY) {
+                    stamp.evidence.vmcs = UNSTATED_VMCS;
+                }
+                if !stamp.is(Is::TIMED) {
+                    stamp.earliest = OPEN;
+                }
+                let place = (stamp.evidence.vmcs, if stamp.is(Is::TIMED) { stamp.time } else { OPEN });
+                let clock = (stamp.evidence.vmcs, stamp.is(Is::TIMED), stamp.clock);
+                sorted &= last_clock.replace(clock) == Some(clock) || furthest <= place;
+                furthest = furthest.max(place);
+                *self.stamps.get_mut(kept as usize).map_or(&mut self.head, |last| &mut last.next) = at;
+                kept = at;
             }
-            if !stamp.is(Is::TIMED) {
-                stamp.earliest = OPEN;
-            }
-            let key = (stamp.evidence.vmcs, if stamp.is(Is::TIMED) { stamp.time } else { OPEN });
-            sorted &= core::mem::replace(&mut last, key) <= key && !stamp.is(Is::HOST);
-            at = stamp.next;
+            at = next;
         }
-        if sorted { self.head } else { list::sort(self.stamps) }
+        if sorted { self.head } else { list::sort(self.stamps, Seen::TSC | Seen::PEBS) }
     }
 }

@@ -95,12 +95,14 @@ impl Iterator for Stretches<'_> {
         if !first.is(Is::TIMED) {
             stretch = Stretch { certainty: Certainty::Unknown, clock: None, interval: None, ..stretch };
         }
+        let (mut earliest, mut latest) = (first.time, first.time);
         for stamp in super::list::from(self.stamps, self.at).take_while(|stamp| key(stamp) == key(first)) {
             stretch.stamps += 1;
-            stretch.span =
-                stretch.span.map(|(start, _)| (start, self.origin.wrapping_add_signed(stamp.time)));
+            (earliest, latest) = (earliest.min(stamp.time), latest.max(stamp.time));
             self.at = stamp.next;
         }
+        stretch.span =
+            stretch.span.map(|_| [earliest, latest].map(|time| self.origin.wrapping_add_signed(time)).into());
         Some(stretch)
     }
 }

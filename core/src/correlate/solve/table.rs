@@ -9,8 +9,8 @@ use crate::correlate::{GivenOffset, GuestClock};
 
 /// Comparisons with table entries that a recording may cost: this many, and this many for each stamp.
 /// Input made to hold a new clock in every packet runs out of them instead of taking quadratic time.
-const BASE_BUDGET: usize = 1 << 25;
-const BUDGET_PER_STAMP: usize = 512;
+const BASE_BUDGET: usize = 1 << 27;
+const BUDGET_PER_STAMP: usize = 128;
 
 /// A clock as far as it is known: host time is its reading plus some delay within a range.
 #[derive(Clone, Copy, Debug)]
