@@ -70,13 +70,13 @@ impl Scanned {
     fn note(&mut self, found: Found) {
         match found {
             Found::Stamp(stamp) if self.stamps.len() <= MAX_STAMPS => self.stamps.push(stamp),
-            Found::Stamp(_) => {}
             Found::Damage(damage) => {
                 self.damage_count += 1;
                 if self.damage.len() < MAX_DAMAGE_LISTED {
                     self.damage.push(damage);
                 }
             }
+            _ => {}
         }
     }
 }

@@ -65,7 +65,7 @@ pub(super) fn group(source: &Source<'_>, stretches: Vec<Stretch>) -> Result<(Vec
 fn pids(source: &Source<'_>, stretches: &[Stretch]) -> Result<Vec<Option<u32>>> {
     let moment = |stretch: &Stretch| {
         let (buffer, _) = Buffer::locate(&source.buffers, stretch.position)?;
-        Some((source.owner_of(buffer)?, source.nanoseconds(stretch.vmcs.and(stretch.span)?.0)?))
+        Some((source.owner_of(buffer)?, source.nanoseconds(stretch.span?.0)?))
     };
     let moments: Vec<Option<(Owner, u64)>> = stretches.iter().map(moment).collect();
     // For each moment, the time and pid of the last switch since the moment before it.

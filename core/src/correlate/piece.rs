@@ -10,6 +10,7 @@ use crate::packet::{Damage, PSB, find_psb};
 
 /// Something that a scan found.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum Found {
     /// An entry for the list that [`solve`](super::solve) takes.
     Stamp(Stamp),

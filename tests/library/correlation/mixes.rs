@@ -99,7 +99,7 @@ proptest! {
             for start in (0..end).step_by(piece as usize) {
                 correlate::scan(&config, &buffers, start..start + piece, |found| match found {
                     Found::Stamp(stamp) => stamps.push(stamp),
-                    Found::Damage(damage) => panic!("{damage:?}"),
+                    other => panic!("{other:?}"),
                 });
             }
             (stamps, config)

@@ -133,6 +133,7 @@ fn engines_agree(config: &Config, buffers: &[Buffer<'_>; 1]) {
         correlate::scan(&config, &buffers, 0..end, |found| match found {
             Found::Stamp(stamp) => stamps.push(stamp),
             Found::Damage(found) => damage.push(found),
+            other => panic!("{other:?}"),
         });
         (stamps, damage)
     };
