@@ -76,7 +76,7 @@ fn copy(args: &Args, output: Option<&Path>) -> Result<(Report, Outcome)> {
         PatchedCopy::create(path, &input, args.overwrite)
     });
     let copy = copy.transpose()?;
-    let solved = Correlation::of(source, &args.options)?;
+    let solved = Correlation::of(source, &Options { report_only: copy.is_none(), ..args.options.clone() })?;
     if let Some(copy) = copy {
         let bar = progress::bar("Writing", solved.source.input.size());
         copy.write(&input, &solved.edits(), |bytes| bar.inc(bytes))?;

@@ -97,7 +97,12 @@ impl<'a> Correlation<'a> {
                 damage_count: found.damage_count,
                 verified: config.verify,
                 has_given_offsets: !given.is_empty(),
-                patches: source.buffers.iter().map(|buffer| solution.patches(buffer).collect()).collect(),
+                patches: source
+                    .buffers
+                    .iter()
+                    .filter(|_| !options.report_only)
+                    .map(|buffer| solution.patches(buffer).collect())
+                    .collect(),
                 unsolved: solution.unsolved().collect(),
                 source,
             });

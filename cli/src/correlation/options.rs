@@ -30,6 +30,9 @@ pub(crate) struct Options {
     /// Take a raw stream that has no timestamps.
     #[arg(skip)]
     pub(crate) allow_untimed: bool,
+    /// No corrected byte will be asked for.
+    #[arg(skip)]
+    pub(crate) report_only: bool,
 }
 
 /// What a perf.data says of itself, and a raw stream cannot.

@@ -12,7 +12,7 @@ use super::Source;
 use crate::progress;
 
 /// Pieces do not depend on the number of threads, so neither does any result.
-const PIECE_BYTES: u64 = 4 << 20;
+const PIECE_BYTES: u64 = 2 << 20;
 
 /// At perf's default PSB period, this many stamps are about 200 GiB of trace.
 const MAX_STAMPS: usize = 1 << 24;
@@ -43,12 +43,12 @@ pub(super) fn find(source: &Source<'_>, config: &Config, threads: Option<NonZero
     };
     let threads =
         threads.or_else(|| std::thread::available_parallelism().ok()).map_or(1, usize::from).min(pieces);
-    let parts: Vec<Scanned> = if threads > 1 {
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
-        let pool = pool.context("cannot start threads; try --threads 1")?;
-        pool.install(|| (0..pieces).into_par_iter().map(scan_piece).collect())
-    } else {
-        (0..pieces).map(scan_piece).collect()
+    let pool = (threads > 1).then(|| rayon::ThreadPoolBuilder::new().num_threads(threads).build());
+    let pool = pool.transpose().context("cannot start threads; try --threads 1")?;
+    let parts: Vec<Scanned> = match &pool {
+        // One piece at a time, so that the threads finish together.
+        Some(pool) => pool.install(|| (0..pieces).into_par_iter().with_max_len(1).map(scan_piece).collect()),
+        None => (0..pieces).map(scan_piece).collect(),
     };
     let total = total.into_inner();
     ensure!(

@@ -156,7 +156,7 @@ impl Scanner {
     }
 
     fn step(&mut self, input: &mut &[u8], sink: &mut Sink<'_>) {
-        match self.decoder.decode(input) {
+        match self.decoder.decode_rare(input) {
             Some(Ok(decoded)) => self.on_packet(&decoded, sink),
             Some(Err(damage)) => {
                 self.on_loss(sink);

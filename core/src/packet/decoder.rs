@@ -116,6 +116,22 @@ impl Decoder {
         item
     }
 
+    /// As `decode`, for a caller that has skipped the common packets and so meets mostly rare ones.
+    #[inline(always)]
+    pub(crate) fn decode_rare(&mut self, input: &mut &[u8]) -> Option<Item> {
+        // Firmware would rather have one copy of the parser than the speed of two.
+        if cfg!(target_pointer_width = "64")
+            && let (State::Ready, Some(window)) = (self.state, input.first_chunk())
+            && let (Ok(packet), len) = parse(window, self.block)
+        {
+            let offset = self.offset;
+            self.block = self.block.after(&packet);
+            self.skip(input, len);
+            return Some(Ok(Decoded { offset, len: len as u8, packet }));
+        }
+        self.decode_any(input)
+    }
+
     /// Whether it is at a packet boundary outside any block, where packets may be skipped.
     #[inline(always)]
     pub(crate) fn is_between_packets(&self) -> bool {

@@ -148,7 +148,7 @@ fn cyc(bytes: &[u8; WINDOW]) -> (Option<Packet>, usize) {
     (None, LONGEST_CYC)
 }
 
-#[inline]
+#[inline(always)]
 fn uncommon(bytes: &[u8; WINDOW]) -> Parsed {
     let [header, second, third, ..] = *bytes;
     let bit = |number: u8| second >> number & 1 == 1;
@@ -173,7 +173,7 @@ fn uncommon(bytes: &[u8; WINDOW]) -> Parsed {
 }
 
 /// The packets that start with `02`.
-#[inline]
+#[inline(always)]
 fn extended(bytes: &[u8; WINDOW]) -> Parsed {
     let [_, opcode, b2, b3, b4, b5, b6, b7, ..] = *bytes;
     let fup = opcode & 0x80 != 0;

@@ -104,7 +104,12 @@ fn commands(ptcorr: &Path, input: &Path, size: usize) {
         let lengths = std::iter::repeat_with(|| file.read(&mut chunk).expect("it was read before"));
         assert_eq!(lengths.take_while(|len| *len > 0).sum::<usize>(), size);
     }));
-    for options in [&["--threads", "1"][..], &["--threads", "2"], &["--threads", "1", "--verify"]] {
+    for options in [
+        &["--threads", "1"][..],
+        &["--threads", "2"],
+        &["--threads", "1", "--verify"],
+        &["--threads", "2", "--verify"],
+    ] {
         rows.push(row(format!("ptcorr correlate {}", options.join(" ")), || {
             assert_eq!(answer(options), report)
         }));

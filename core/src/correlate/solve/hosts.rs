@@ -5,8 +5,8 @@ use super::{FAR, Frame, ORDER_SLACK, bounds, phase};
 use crate::correlate::crystal::Phase;
 use crate::correlate::evidence::Seen;
 
+/// Expects each stamp to be bounded by the recording's range alone.
 pub(super) fn find(frame: &mut Frame, stamps: &mut [Stamp]) {
-    bounds::sweep(frame, stamps);
     mark_proven_hosts(frame, stamps);
     bounds::sweep(frame, stamps);
     mark_proven_guests(frame, stamps);

@@ -105,7 +105,7 @@ pub fn solve<'a>(
     let mut solver = Solver { frame, table: Table::new(clocks, reach), stamps: linkable, given, head: NONE };
     solver.attempt();
     if solver.frame.disorder || solver.presumption_is_unsafe() {
-        solver.frame.presume = false;
+        solver.start_over();
         solver.attempt();
     }
     let outcome = solver.conclude(config);
@@ -113,12 +113,17 @@ pub fn solve<'a>(
 }
 
 impl Solver<'_> {
-    fn attempt(&mut self) {
-        self.frame.use_links = false;
+    /// Forgets what was inferred, and presumes nothing from here on.
+    fn start_over(&mut self) {
+        (self.frame.presume, self.frame.use_links) = (false, false);
         for stamp in self.stamps.iter_mut() {
             stamp.state &= Is::LINKED | Is::LIKELY_VMCS;
             stamp.clock = NONE;
         }
+        bounds::sweep(&self.frame, self.stamps);
+    }
+
+    fn attempt(&mut self) {
         self.table.reset(self.given);
         hosts::find(&mut self.frame, self.stamps);
         bounds::pin(&self.frame, self.stamps);

@@ -1,6 +1,6 @@
 //! What can be read off the evidence before any stamp is judged.
 
-use super::stamp::{Is, OPEN, Stamp, queues};
+use super::stamp::{Is, NONE, OPEN, Stamp, queues};
 use super::{FAR, Frame, bounds};
 use crate::clock::ticks_between;
 use crate::correlate::crystal::{Crystal, MtcRun};
@@ -26,7 +26,7 @@ pub(super) fn survey(config: &Config, given: &[GivenOffset], stamps: &mut [Stamp
     let sees_kernel = stamps.iter().any(|stamp| stamp.saw(Seen::ROOT));
     for queue in queues(stamps) {
         for stamp in queue.iter_mut() {
-            stamp.state = Is::empty();
+            (stamp.state, stamp.clock) = (Is::empty(), NONE);
             if !crystal.is_some_and(|crystal| crystal.is_plausible(stamp.evidence.tma)) {
                 stamp.evidence.seen -= Seen::TMA;
             }
@@ -108,6 +108,7 @@ fn link(crystal: Crystal, queue: &mut [Stamp]) {
 /// Drops an end of the recording's time range if most of the stamps that are surely the host's break it.
 fn check_range(frame: &mut Frame, stamps: &mut [Stamp]) {
     bounds::sweep(frame, stamps);
+    let start = frame.start;
     let (mut hosts, mut early, mut late) = (0_usize, 0, 0);
     for stamp in stamps.iter().filter(|stamp| stamp.evidence.seen.contains(Seen::ROOT | Seen::IN_PSB)) {
         let time = frame.face_value(stamp);
@@ -123,4 +124,7 @@ fn check_range(frame: &mut Frame, stamps: &mut [Stamp]) {
         frame.start = -OPEN;
     }
     frame.use_references = late <= hosts / 2;
+    if frame.start != start || !frame.use_references {
+        bounds::sweep(frame, stamps);
+    }
 }
