@@ -126,7 +126,13 @@ fn timing(ratio: (u32, u32), mtc_period: u8) -> Timing {
 }
 
 fn times(mut clock: Clock, packets: &[Packet]) -> Vec<u64> {
-    packets.iter().filter_map(|packet| clock.update(packet).then(|| clock.now().unwrap())).collect()
+    let mut times = Vec::new();
+    for packet in packets {
+        if clock.update(packet) {
+            times.push(clock.now().unwrap());
+        }
+    }
+    times
 }
 
 #[test]

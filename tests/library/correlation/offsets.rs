@@ -5,7 +5,10 @@ use ptcorr_tests::sim::{Owner, Scenario, Simulation};
 
 use super::{solve, solve_file};
 
-fn parse(text: &str) -> Result<Vec<(Option<u64>, u64, u64)>, (SpecFault, &str)> {
+/// A VMCS, an offset and a multiplier.
+type Item = (Option<u64>, u64, u64);
+
+fn parse(text: &str) -> Result<Vec<Item>, (SpecFault, &str)> {
     let mut found = Vec::new();
     parse_offsets(text.as_bytes(), |given| {
         found.push((given.vmcs, given.clock.offset(), given.clock.multiplier()))
