@@ -42,7 +42,7 @@ fn parse_request(text: &str) -> Result<Request, String> {
 
 pub(crate) fn run(args: &Args) -> Result<Outcome> {
     let Request { dry_run, offsets } = &args.vm_time_correlation;
-    let options = Options { offsets: vec![offsets.clone()], ..Options::default() };
+    let options = Options { offsets: vec![offsets.clone()], report_only: *dry_run, ..Options::default() };
     let describe = |solved: &Correlation<'_>| (lines(solved), solved.outcome());
     let ((mut lines, outcome), undo_file) = if *dry_run {
         (describe(&Correlation::new(&Input::open(&args.input)?, &options)?), None)

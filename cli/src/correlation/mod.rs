@@ -23,6 +23,9 @@ use crate::report::clock_text;
 /// Room for the clocks of 1024 vCPUs that each change their offset many times.
 const MAX_CLOCKS: usize = 1 << 14;
 
+/// The quick scan makes do with this many, since filling the large table would show in its time.
+const USUAL_CLOCKS: usize = 1 << 11;
+
 /// Below this size, walking every packet takes no time that anyone would notice.
 const ALWAYS_VERIFY_BELOW: u64 = 16 << 20;
 
@@ -63,11 +66,12 @@ impl<'a> Correlation<'a> {
         config.trust_offsets = options.trust_offsets;
         config.verify = options.verify || source.trace_bytes() < ALWAYS_VERIFY_BELOW;
         loop {
-            let mut found = stamps::find(&source, &config, options.threads)?;
-            let mut clocks = vec![ClockSlot::EMPTY; (found.stamps.len() + given.len()).min(MAX_CLOCKS)];
+            let mut found = stamps::find(&source, &config, options)?;
+            let room = if config.verify { MAX_CLOCKS } else { USUAL_CLOCKS };
+            let mut clocks = vec![ClockSlot::EMPTY; (found.stamps.len() + given.len()).min(room)];
             let solution = correlate::solve(&config, &given, &mut found.stamps, &mut clocks);
             let summary = solution.summary();
-            if !config.verify && (summary.wants_verify || found.damage_count > 0) {
+            if !config.verify && (summary.wants_verify || summary.table_full || found.damage_count > 0) {
                 config.verify = true;
                 continue;
             }

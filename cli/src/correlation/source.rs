@@ -118,6 +118,23 @@ impl<'a> Source<'a> {
         }
     }
 
+    /// Says that these positions are unlikely to be read again.
+    pub(super) fn release(&self, positions: &Range<u64>) {
+        let fresh = |buffer: &Buffer<'_>| {
+            buffer.position() + buffer.fresh().start as u64..buffer.position() + buffer.fresh().end as u64
+        };
+        let first = self.buffers.partition_point(|buffer| fresh(buffer).end <= positions.start);
+        let nearby = self.buffers.iter().enumerate().skip(first);
+        for (index, buffer) in nearby.take_while(|(_, buffer)| fresh(buffer).start < positions.end) {
+            let (start, end) =
+                (fresh(buffer).start.max(positions.start), fresh(buffer).end.min(positions.end));
+            if let Place::File { file, offset } = self.place(index, start - buffer.position()) {
+                let range = offset as usize..(offset + end.saturating_sub(start)) as usize;
+                self.input.files()[file as usize].release(range);
+            }
+        }
+    }
+
     pub(crate) fn owner_of(&self, buffer: usize) -> Option<Owner> {
         self.queues[self.queues.partition_point(|queue| queue.buffers.end <= buffer)].owner
     }

@@ -1,14 +1,15 @@
 //! Scanning a source for stamps, on several threads.
 
-use std::num::NonZeroUsize;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, PoisonError};
+use std::thread;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use ptcorr_core::correlate::{self, Config, Found, Stamp};
 use ptcorr_core::packet::Damage;
-use rayon::prelude::*;
 
-use super::Source;
+use super::{Options, Source};
 use crate::progress;
 
 /// Pieces do not depend on the number of threads, so neither does any result.
@@ -26,44 +27,64 @@ pub(super) struct Scanned {
     pub(super) damage_count: u64,
 }
 
-pub(super) fn find(source: &Source<'_>, config: &Config, threads: Option<NonZeroUsize>) -> Result<Scanned> {
-    let pieces = source.end.div_ceil(PIECE_BYTES) as usize;
+/// Puts the pieces' results in order while other pieces are still being scanned.
+#[derive(Default)]
+struct Gathered {
+    all: Scanned,
+    next_piece: u64,
+    early: BTreeMap<u64, Scanned>,
+    stamp_count: usize,
+}
+
+pub(super) fn find(source: &Source<'_>, config: &Config, options: &Options) -> Result<Scanned> {
+    let pieces = source.end.div_ceil(PIECE_BYTES);
     let bar = progress::bar(if config.verify { "Verifying" } else { "Scanning" }, source.end);
-    let total = AtomicUsize::new(0);
-    let scan_piece = |piece: usize| {
-        let mut scanned = Scanned::default();
-        let start = piece as u64 * PIECE_BYTES;
-        if total.load(Ordering::Relaxed) <= MAX_STAMPS {
-            correlate::scan(config, &source.buffers, start..start + PIECE_BYTES, |found| scanned.note(found));
+    let (taken, gathered) = (AtomicU64::new(0), Mutex::new(Gathered::default()));
+    let work = || {
+        while let piece = taken.fetch_add(1, Ordering::Relaxed)
+            && piece < pieces
+        {
+            let (positions, mut scanned) =
+                (piece * PIECE_BYTES..(piece + 1) * PIECE_BYTES, Scanned::default());
+            correlate::scan(config, &source.buffers, positions.clone(), |found| scanned.note(found));
+            if options.report_only {
+                source.release(&positions);
+            }
+            bar.inc(PIECE_BYTES);
+            if gathered.lock().unwrap_or_else(PoisonError::into_inner).add(piece, scanned) > MAX_STAMPS {
+                break;
+            }
         }
-        scanned.stamps.shrink_to_fit();
-        total.fetch_add(scanned.stamps.len(), Ordering::Relaxed);
-        bar.inc(PIECE_BYTES);
-        scanned
     };
-    let threads =
-        threads.or_else(|| std::thread::available_parallelism().ok()).map_or(1, usize::from).min(pieces);
-    let pool = (threads > 1).then(|| rayon::ThreadPoolBuilder::new().num_threads(threads).build());
-    let pool = pool.transpose().context("cannot start threads; try --threads 1")?;
-    let parts: Vec<Scanned> = match &pool {
-        // One piece at a time, so that the threads finish together.
-        Some(pool) => pool.install(|| (0..pieces).into_par_iter().with_max_len(1).map(scan_piece).collect()),
-        None => (0..pieces).map(scan_piece).collect(),
-    };
-    let total = total.into_inner();
+    let threads = options.threads.or_else(|| thread::available_parallelism().ok()).map_or(1, usize::from);
+    thread::scope(|scope| {
+        for _ in (1..pieces).take(threads - 1) {
+            // The other threads do the work of one that cannot start.
+            let _ = thread::Builder::new().spawn_scoped(scope, work);
+        }
+        work();
+    });
+    let gathered = gathered.into_inner().unwrap_or_else(PoisonError::into_inner);
     ensure!(
-        total <= MAX_STAMPS,
+        gathered.stamp_count <= MAX_STAMPS,
         "{} holds more than {MAX_STAMPS} timestamps, which is the limit; record for a shorter time, or with a longer \
          psb_period",
         source.input.name()
     );
-    let mut all = Scanned { stamps: Vec::with_capacity(total), ..Scanned::default() };
-    for part in parts {
-        all.stamps.extend(part.stamps);
-        all.damage.extend(part.damage.into_iter().take(MAX_DAMAGE_LISTED - all.damage.len()));
-        all.damage_count += part.damage_count;
+    Ok(gathered.all)
+}
+
+impl Gathered {
+    /// Returns how many stamps have been found so far.
+    fn add(&mut self, piece: u64, scanned: Scanned) -> usize {
+        self.stamp_count += scanned.stamps.len();
+        self.early.insert(piece, scanned);
+        while let Some(next) = self.early.remove(&self.next_piece) {
+            self.all.append(next);
+            self.next_piece += 1;
+        }
+        self.stamp_count
     }
-    Ok(all)
 }
 
 impl Scanned {
@@ -78,5 +99,15 @@ impl Scanned {
             }
             _ => {}
         }
+    }
+
+    fn append(&mut self, later: Self) {
+        if self.stamps.is_empty() {
+            self.stamps = later.stamps;
+        } else {
+            self.stamps.extend(later.stamps);
+        }
+        self.damage.extend(later.damage.into_iter().take(MAX_DAMAGE_LISTED - self.damage.len()));
+        self.damage_count += later.damage_count;
     }
 }

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata, TryLockError};
 use std::io::{self, IsTerminal, Seek};
+use std::ops::Range;
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
@@ -12,7 +13,8 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use memmap2::Mmap;
 use ptcorr_core::perf_data;
 
-use super::spool::{Spool, map_file};
+use super::map::{self, map_file};
+use super::spool::Spool;
 use crate::output::{self, shown};
 
 /// The name of the perf.data inside a folder that perf recorded.
@@ -51,6 +53,10 @@ impl InputFile {
 
     pub(crate) fn bytes(&self) -> &[u8] {
         &self.map
+    }
+
+    pub(crate) fn release(&self, range: Range<usize>) {
+        map::release(&self.map, range);
     }
 }
 

@@ -6,6 +6,7 @@
 mod compressed;
 mod files;
 mod listing;
+mod map;
 mod perf_data;
 mod queue;
 mod recording;
@@ -14,7 +15,7 @@ mod survey;
 
 pub(crate) use files::{Access, Input, InputFile, MAIN_FILE, is_record_file};
 pub(crate) use listing::list_records;
+pub(crate) use map::map_file;
 pub(crate) use perf_data::{Entry, PerfData};
 pub(crate) use queue::{Buffer, Owner, Place, Queue};
 pub(crate) use recording::{Recording, Trace};
-pub(crate) use spool::map_file;

@@ -135,6 +135,7 @@ impl<'a> PerfData<'a> {
         Ok(())
     }
 
+    #[inline(always)]
     fn entry<'r>(&'r self, record: Record<'r>, file: u32, compressed: bool) -> Entry<'r> {
         let event = self.event_index(&record).map(|index| (index, &self.attrs[index]));
         let id = event.map(|(_, attr)| record.sample_id(attr)).unwrap_or_default();

@@ -8,9 +8,10 @@ use ptcorr_core::perf_data::{
     Aux, AuxFlags, AuxtraceInfo, Body, ByteOrder, RecordKind, Records, SampleType, TimeConv,
 };
 
+use super::map::map_file;
 use super::perf_data::damaged;
 use super::queue::RingNotes;
-use super::spool::{Spool, map_file};
+use super::spool::Spool;
 use super::{Buffer, Entry, Input, Owner, Place, Queue};
 
 /// The most CPUs or threads that may have trace.

@@ -31,6 +31,7 @@ pub struct SampleId {
 
 impl SampleId {
     /// Reads the start of a sample, which also holds the IP and the data address.
+    #[inline]
     pub(super) fn read_head(fields: &mut Cursor<'_>, wanted: SampleType) -> Option<(Self, [Option<u64>; 2])> {
         let has = |field| wanted.contains(field);
         let identifier = fields.when(has(SampleType::IDENTIFIER), Cursor::u64)?;
@@ -46,6 +47,7 @@ impl SampleId {
     }
 
     /// A trailer is laid out like the start of a sample, except that IDENTIFIER comes last.
+    #[inline]
     fn read_trailer(fields: Cursor<'_>, wanted: SampleType) -> Option<Self> {
         let wanted = wanted & TRAILER;
         let length = u64::from(wanted.bits().count_ones()) * 8;
@@ -57,6 +59,7 @@ impl SampleId {
 
 impl Record<'_> {
     /// The circumstances of a sample or other kernel record of the event `attr`; empty if it has none.
+    #[inline]
     pub fn sample_id(&self, attr: &Attr) -> SampleId {
         let found = if self.kind() == RecordKind::SAMPLE {
             SampleId::read_head(&mut { self.fields }, attr.sample_type).map(|(head, _)| head)

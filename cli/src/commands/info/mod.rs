@@ -41,7 +41,7 @@ struct Info {
 
 impl Info {
     fn gather(input: &Input) -> Result<Self> {
-        let options = Options { allow_untimed: true, ..Options::default() };
+        let options = Options { allow_untimed: true, report_only: true, ..Options::default() };
         let (perf_data, source) = if input.is_perf_data() {
             let recording = Recording::new(input)?;
             let (facts, has_pt) = (Facts::gather(&recording)?, recording.intel_pt().is_ok());

@@ -3,7 +3,7 @@
 use super::fit::error_at;
 use super::list::Group;
 use super::stamp::{Is, NONE, Stamp};
-use super::table::{ClockSlot, OwnClocks, Source, Table};
+use super::table::{ClockSlot, OwnClocks, Source, Table, note_clock_of};
 use super::{Frame, ORDER_SLACK, Solver};
 use crate::correlate::evidence::Seen;
 
@@ -45,21 +45,26 @@ impl Solver<'_> {
     pub(super) fn assign(&mut self, without_tma: bool) -> bool {
         let (mut progress, mut next_group) = (false, self.head);
         while let Some(group) = Group::starting_at(self.stamps, next_group) {
-            next_group = group.end;
-            let own = self.table.own_clocks(self.given, group.vmcs, group.iter(self.stamps));
-            group.for_each(self.stamps, |stamp| {
-                let open = stamp.clock == NONE
-                    && !stamp.is(Is::HOST)
-                    && (without_tma || stamp.readable_tma().is_some());
-                let readings =
-                    if open { choose(&self.frame, &self.table, &own, stamp) } else { Readings::None };
-                stamp.state.set(Is::AMBIGUOUS, matches!(readings, Readings::Several));
-                if let Readings::One(candidate) = readings {
-                    let was_fixed = stamp.is_fixed_point();
-                    accept(&self.frame, &mut self.table, &own, stamp, candidate);
-                    progress |= stamp.is_fixed_point() && !was_fixed;
-                }
+            let mut own = self.table.given_for(self.given, group.vmcs);
+            let open = group.select(self.stamps, |stamp| {
+                note_clock_of(&mut own, stamp);
+                stamp.state -= Is::AMBIGUOUS;
+                stamp.clock == NONE && !stamp.is(Is::HOST) && (without_tma || stamp.readable_tma().is_some())
             });
+            let mut at = open.first;
+            while let Some(stamp) = self.stamps.get_mut(at as usize) {
+                match choose(&self.frame, &self.table, &own, stamp) {
+                    Readings::None => {}
+                    Readings::One(candidate) => {
+                        let was_fixed = stamp.is_fixed_point();
+                        accept(&self.frame, &mut self.table, &own, stamp, candidate);
+                        progress |= stamp.is_fixed_point() && !was_fixed;
+                    }
+                    Readings::Several => stamp.state |= Is::AMBIGUOUS,
+                }
+                at = stamp.next_peer;
+            }
+            next_group = open.next_group;
         }
         progress
     }

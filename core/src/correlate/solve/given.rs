@@ -29,7 +29,7 @@ impl Solver<'_> {
         let mut next_group = self.head;
         while let Some(group) = Group::starting_at(self.stamps, next_group).filter(|_| !self.given.is_empty())
         {
-            next_group = group.end;
+            next_group = group.end(self.stamps);
             let given = self.table.given_for(self.given, group.vmcs);
             let clocks = group.iter(self.stamps).filter(testifies).map(|stamp| stamp.clock);
             let Some(confirmed) = clocks.clone().find(|clock| given.contains(clock)) else { continue };
@@ -41,7 +41,7 @@ impl Solver<'_> {
         next_group = self.head;
         while let Some(group) = Group::starting_at(self.stamps, next_group).filter(|_| !self.given.is_empty())
         {
-            next_group = group.end;
+            next_group = group.end(self.stamps);
             let given = self.table.given_for(self.given, group.vmcs);
             let agrees = |stamp: &Stamp| {
                 let leader = self.table.get(stamp.clock).and_then(|slot| self.table.get(slot.leader));
@@ -64,15 +64,14 @@ impl Solver<'_> {
         for fresh in [true, false] {
             let mut next_group = self.head;
             while let Some(group) = Group::starting_at(self.stamps, next_group) {
-                next_group = group.end;
                 let given = self.table.given_for(self.given, group.vmcs);
-                group.for_each(self.stamps, |stamp| {
-                    if !stamp.is(Is::GUEST)
-                        || stamp.saw(Seen::FRESH_VMCS) != fresh
-                        || given.contains(&stamp.clock)
-                    {
-                        return;
-                    }
+                let astray = group.select(self.stamps, |stamp| {
+                    stamp.is(Is::GUEST)
+                        && stamp.saw(Seen::FRESH_VMCS) == fresh
+                        && !given.contains(&stamp.clock)
+                });
+                let mut at = astray.first;
+                while let Some(stamp) = self.stamps.get_mut(at as usize) {
                     let mut imposed = given.first().copied().unwrap_or(NONE);
                     match self.table.get_mut(stamp.clock) {
                         Some(found) if fresh => found.given = imposed,
@@ -84,7 +83,9 @@ impl Solver<'_> {
                         stamp.state |= Is::TIMED | Is::ESTIMATED;
                         stamp.clock = imposed;
                     }
-                });
+                    at = stamp.next_peer;
+                }
+                next_group = astray.next_group;
             }
         }
     }

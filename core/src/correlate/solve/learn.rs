@@ -1,9 +1,11 @@
 //! Cutting each vCPU's stamps into stretches that one clock explains, and entering those clocks.
 
+use core::iter::Peekable;
+
 use super::fit::{are_collinear, fit};
 use super::list::{self, Group};
 use super::stamp::{Is, NONE, Stamp};
-use super::table::{ClockSlot, OwnClocks, Point, Reading, Source, note};
+use super::table::{ClockSlot, OwnClocks, Point, Reading, Source, note, note_clock_of};
 use super::{Frame, ORDER_SLACK, Solver};
 use crate::correlate::GuestClock;
 use crate::correlate::crystal::Crystal;
@@ -67,13 +69,14 @@ impl Solver<'_> {
         }
         let mut next_group = self.head;
         while let Some(group) = Group::starting_at(self.stamps, next_group) {
-            next_group = group.end;
-            let first = group.select(self.stamps, |stamp| founders.include(stamp));
-            if first != NONE {
-                let given = self.table.given_for(self.given, group.vmcs);
-                let own = self.table.own_clocks(self.given, group.vmcs, group.iter(self.stamps));
-                self.learn_from(founders, first, &given, own);
-            }
+            let given = self.table.given_for(self.given, group.vmcs);
+            let mut own = given.clone();
+            let selection = group.select(self.stamps, |stamp| {
+                note_clock_of(&mut own, stamp);
+                founders.include(stamp)
+            });
+            self.learn_from(founders, selection.first, &given, own);
+            next_group = selection.next_group;
         }
     }
 
@@ -88,14 +91,15 @@ impl Solver<'_> {
 
     fn longest_run(&self, founders: Founders, first: u32) -> Option<Run> {
         let peers = list::peers(self.stamps, first);
-        let unscaled = |skip| unscaled_run(&self.frame, peers.clone().skip(skip), founders.are_phased());
-        let plain = unscaled(0)?;
+        let mut rest = peers.clone().peekable();
+        let mut next_unscaled = || unscaled_run(&self.frame, &mut rest, founders.are_phased());
+        let plain = next_unscaled()?;
         if founders == Founders::Phased || founders == Founders::Remaining {
             return Some(plain);
         }
         let mut shortest = Some(plain.len);
         for _ in 1..STRETCHES_FOR_SCALING {
-            shortest = shortest.and_then(|len| Some(len + unscaled(len)?.len));
+            shortest = shortest.and_then(|len| Some(len + next_unscaled()?.len));
         }
         let scaled = shortest.and_then(|len| self.scaled_run(peers.take(LONGEST_SCALED_RUN.max(len)), len));
         Some(scaled.unwrap_or(plain))
@@ -143,13 +147,13 @@ impl Solver<'_> {
     fn enter(&mut self, founders: Founders, own: &OwnClocks, first: u32, run: Run) -> Option<u32> {
         let mut peers = list::peers(self.stamps, first).take(run.len);
         let head = peers.next()?;
-        let ends = [head, peers.last().unwrap_or(head)].map(Point::of);
+        let ends = run.reading.clock.is_scaled().then(|| [head, peers.last().unwrap_or(head)].map(Point::of));
         let phased = founders.are_phased();
         if matches!(founders, Founders::Pinned | Founders::Scattered) && run.len < 2 {
             return None;
         }
         let meet = |(index, slot): (u32, &ClockSlot)| {
-            let met = if phased && run.reading.clock.is_scaled() {
+            let met = if phased && let Some(ends) = ends {
                 let on_its_line = slot.reading.clock.is_scaled()
                     && slot.ends.is_some_and(|known| are_collinear(known, ends));
                 on_its_line.then_some(slot.reading)
@@ -223,12 +227,17 @@ impl Solver<'_> {
     }
 }
 
-/// How many stamps in a row share one offset.
-fn unscaled_run<'s>(frame: &Frame, mut peers: impl Iterator<Item = &'s Stamp>, phased: bool) -> Option<Run> {
+/// Takes the stamps in a row that share one offset.
+fn unscaled_run<'s>(
+    frame: &Frame,
+    peers: &mut Peekable<impl Iterator<Item = &'s Stamp>>,
+    phased: bool,
+) -> Option<Run> {
     let mut run = Run { len: 1, reading: Reading::of(frame, peers.next()?) };
     while let Some(reading) =
-        peers.next().and_then(|stamp| run.reading.meet(&Reading::of(frame, stamp), frame, phased))
+        peers.peek().and_then(|stamp| run.reading.meet(&Reading::of(frame, stamp), frame, phased))
     {
+        peers.next();
         run = Run { len: run.len + 1, reading };
     }
     Some(run)

@@ -1,6 +1,6 @@
 //! Lists threaded through the stamps, which themselves stay in stream order.
 
-use core::iter;
+use core::{iter, mem};
 
 use super::stamp::{Is, NONE, OPEN, Stamp};
 use crate::correlate::evidence::{PEBS_DELAY, Seen};
@@ -13,16 +13,32 @@ pub(super) fn sort(stamps: &mut [Stamp], kinds: Seen) -> u32 {
         earliest if stamp.saw(Seen::PEBS) => earliest + PEBS_DELAY,
         earliest => earliest,
     };
-    // Each queue is in order of time already, and VMCSs differ in few bytes, so this takes few passes.
     let wanted = |stamp: &Stamp| stamp.saw(kinds) && !stamp.is(Is::HOST);
-    let differing = stamps
-        .iter()
-        .filter(|stamp| wanted(stamp))
-        .fold((0, u64::MAX), |(any, all), stamp| (any | stamp.evidence.vmcs, all & stamp.evidence.vmcs));
+    // Each queue is in order of time already, so this takes few passes.
     let by_time = merge_sort(stamps, wanted, time, |stamp| &mut stamp.next);
-    let shifts = (0..u64::BITS).step_by(8).filter(|shift| ((differing.0 ^ differing.1) >> shift) as u8 != 0);
+    let vmcss = stamps.iter().filter(|stamp| wanted(stamp)).map(|stamp| stamp.evidence.vmcs);
+    if let Some(few) = distinct(vmcss.clone()) {
+        return sort_by_byte(stamps, by_time, |stamp| {
+            few.partition_point(|vmcs| *vmcs < stamp.evidence.vmcs) as u8
+        });
+    }
+    let (any, all) = vmcss.fold((0, u64::MAX), |(any, all), vmcs| (any | vmcs, all & vmcs));
+    let shifts = (0..u64::BITS).step_by(8).filter(|shift| ((any ^ all) >> shift) as u8 != 0);
     shifts
         .fold(by_time, |head, shift| sort_by_byte(stamps, head, |stamp| (stamp.evidence.vmcs >> shift) as u8))
+}
+
+/// The different values in order, if a byte can number them.
+fn distinct(values: impl Iterator<Item = u64>) -> Option<heapless::Vec<u64, 256>> {
+    let (mut found, mut last) = (heapless::Vec::new(), None);
+    for value in values.filter(|value| last.replace(*value) != Some(*value)) {
+        if let Err(place) = found.binary_search(&value) {
+            // `insert` could panic.
+            let moved = found.iter_mut().skip(place).fold(value, |carried, slot| mem::replace(slot, carried));
+            found.push(moved).ok()?;
+        }
+    }
+    Some(found)
 }
 
 /// Keeps the order of stamps with the same byte.
@@ -77,13 +93,13 @@ fn merge_sort<K: Ord>(
         match last.replace(index).and_then(|last| stamps.get_mut(last)).filter(|last| key(last) <= own) {
             Some(last) => *link(last) = index as u32,
             None => {
-                let mut list = core::mem::replace(&mut run, index as u32);
+                let mut list = mem::replace(&mut run, index as u32);
                 for earlier in &mut sorted {
                     if *earlier == NONE {
                         *earlier = list;
                         break;
                     }
-                    list = merge(stamps, core::mem::replace(earlier, NONE), list);
+                    list = merge(stamps, mem::replace(earlier, NONE), list);
                 }
             }
         }
@@ -101,46 +117,45 @@ pub(super) fn peers(stamps: &[Stamp], first: u32) -> impl Iterator<Item = &Stamp
     iter::successors(stamps.get(first as usize), |stamp| stamps.get(stamp.next_peer as usize))
 }
 
-/// The sorted stamps of one VMCS.
+/// The sorted stamps of one VMCS. They lie far apart in memory, so each walk over them is dear.
 #[derive(Clone, Copy)]
 pub(super) struct Group {
     pub(super) vmcs: u64,
     first: u32,
-    /// The first stamp of the next group.
-    pub(super) end: u32,
 }
 
 impl Group {
     pub(super) fn starting_at(stamps: &[Stamp], first: u32) -> Option<Self> {
-        let vmcs = stamps.get(first as usize)?.evidence.vmcs;
-        let last = from(stamps, first).take_while(|stamp| stamp.evidence.vmcs == vmcs).last()?;
-        Some(Self { vmcs, first, end: last.next })
+        Some(Self { vmcs: stamps.get(first as usize)?.evidence.vmcs, first })
     }
 
     pub(super) fn iter(self, stamps: &[Stamp]) -> impl Iterator<Item = &Stamp> + Clone {
         from(stamps, self.first).take_while(move |stamp| stamp.evidence.vmcs == self.vmcs)
     }
 
-    pub(super) fn for_each(self, stamps: &mut [Stamp], mut visit: impl FnMut(&mut Stamp)) {
-        let mut at = self.first;
-        while let Some(stamp) = stamps.get_mut(at as usize).filter(|_| at != self.end) {
-            visit(stamp);
-            at = stamp.next;
-        }
+    /// The first stamp of the next group.
+    pub(super) fn end(self, stamps: &[Stamp]) -> u32 {
+        self.iter(stamps).last().map_or(NONE, |last| last.next)
     }
 
-    /// Links the wanted stamps as peers, and returns the first.
-    pub(super) fn select(self, stamps: &mut [Stamp], wanted: impl Fn(&Stamp) -> bool) -> u32 {
-        let (mut head, mut tail, mut at) = (NONE, NONE, self.first);
-        while let Some(stamp) = stamps.get_mut(at as usize).filter(|_| at != self.end) {
+    /// Visits each stamp, and links as peers those for which `visit` says so.
+    pub(super) fn select(self, stamps: &mut [Stamp], mut visit: impl FnMut(&mut Stamp) -> bool) -> Selection {
+        let (mut first, mut tail, mut at) = (NONE, NONE, self.first);
+        while let Some(stamp) = stamps.get_mut(at as usize).filter(|stamp| stamp.evidence.vmcs == self.vmcs) {
             let next = stamp.next;
-            if wanted(stamp) {
+            if visit(stamp) {
                 stamp.next_peer = NONE;
-                *stamps.get_mut(tail as usize).map_or(&mut head, |last| &mut last.next_peer) = at;
+                *stamps.get_mut(tail as usize).map_or(&mut first, |last| &mut last.next_peer) = at;
                 tail = at;
             }
             at = next;
         }
-        head
+        Selection { first, next_group: at }
     }
+}
+
+pub(super) struct Selection {
+    /// The first peer.
+    pub(super) first: u32,
+    pub(super) next_group: u32,
 }

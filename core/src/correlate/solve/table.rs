@@ -252,24 +252,18 @@ impl<'a> Table<'a> {
         }
         own
     }
-
-    /// The given clocks of a VMCS, and those of its stamps that are surely its own.
-    pub(super) fn own_clocks<'s>(
-        &self,
-        given: &[GivenOffset],
-        vmcs: u64,
-        stamps: impl Iterator<Item = &'s Stamp>,
-    ) -> OwnClocks {
-        let mut own = self.given_for(given, vmcs);
-        let sure = stamps.filter(|stamp| stamp.clock != NONE && stamp.saw(Seen::FRESH_VMCS));
-        sure.for_each(|stamp| note(&mut own, stamp.clock));
-        own
-    }
 }
 
 /// Adds a clock to the list if it is new. Clocks that find no room are still found in the table.
 pub(super) fn note(own: &mut OwnClocks, index: u32) {
     if !own.contains(&index) {
         let _ = own.push(index);
+    }
+}
+
+/// Adds a stamp's clock to its vCPU's list, if the stamp is surely that vCPU's.
+pub(super) fn note_clock_of(own: &mut OwnClocks, stamp: &Stamp) {
+    if stamp.clock != NONE && stamp.saw(Seen::FRESH_VMCS) {
+        note(own, stamp.clock);
     }
 }
