@@ -33,6 +33,10 @@ fn main() {
         let bytes = fs::read(input).expect("a readable recording");
         let name = input.file_name().unwrap_or_default().to_string_lossy();
         println!("\n## {name}, {} MiB", bytes.len() >> 20);
+        // A fresh copy, as after recording: a file that was evicted may come back in smaller pages.
+        let input = &folder.path().join("in");
+        fs::write(input, &bytes).expect("room for a copy");
+        run(&mut Command::new("sync"));
         commands(&ptcorr, input, bytes.len());
         if index < 2 {
             writing(&ptcorr, input, &bytes, &folder.path().join("out"));

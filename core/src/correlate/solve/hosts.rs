@@ -13,7 +13,9 @@ pub(super) fn find(frame: &mut Frame, stamps: &mut [Stamp]) {
     if let Some(crystal) = frame.crystal {
         phase::find(frame, crystal, stamps);
     }
-    mark_spoiled_tmas(stamps);
+    if !frame.tmas_work {
+        mark_spoiled_tmas(stamps);
+    }
     if frame.presume {
         presume_hosts(frame, stamps);
     }

@@ -129,38 +129,39 @@ impl Solver<'_> {
         bounds::pin(&self.frame, self.stamps);
         self.head = list::sort(self.stamps, Seen::TSC);
 
-        // The strongest evidence founds clocks first, and the weaker is tried against those.
-        let lacks_clock = |stamp: &Stamp| stamp.clock == NONE && !stamp.is(Is::HOST) && stamp.saw(Seen::TMA);
-        for use_links in [false, true] {
-            self.frame.use_links = use_links;
-            if use_links && self.frame.walked && self.stamps.iter().any(lacks_clock) {
-                bounds::pin(&self.frame, self.stamps);
-            }
-            for founders in [Founders::Pinned, Founders::Scattered] {
-                if self.stamps.iter().any(lacks_clock) {
-                    self.learn(founders);
-                    self.settle(false);
-                }
-            }
-        }
-        for founders in [Founders::Phased, Founders::Phased] {
-            if self.stamps.iter().any(lacks_clock) {
-                self.learn(founders);
-                self.settle(false);
-            }
-        }
+        self.learn_from_tmas();
         if self.stamps.iter().any(|stamp| stamp.saw(Seen::PEBS)) {
             self.head = list::sort(self.stamps, Seen::TSC | Seen::PEBS);
         }
         for founders in [Founders::Bracketed, Founders::Remaining] {
-            if self.stamps.iter().any(Stamp::is_unsolved) {
-                if self.stamps.iter().any(|stamp| founders.include(stamp)) {
-                    self.learn(founders);
-                }
-                self.settle(true);
+            if !self.stamps.iter().any(Stamp::is_unsolved) {
+                break;
             }
+            if self.stamps.iter().any(|stamp| founders.include(stamp)) {
+                self.learn(founders);
+            }
+            self.settle(true);
         }
         self.estimate();
+    }
+
+    /// The strongest evidence founds clocks first, and the weaker is tried against those.
+    fn learn_from_tmas(&mut self) {
+        use Founders::{Phased, Pinned, Scattered};
+        let lacks_clock = |stamp: &Stamp| stamp.clock == NONE && !stamp.is(Is::HOST) && stamp.saw(Seen::TMA);
+        for (step, founders) in [Pinned, Scattered, Pinned, Scattered, Phased, Phased].into_iter().enumerate()
+        {
+            if !self.stamps.iter().any(lacks_clock) {
+                break;
+            }
+            self.frame.use_links = step >= 2;
+            if step == 2 && self.frame.walked {
+                bounds::pin(&self.frame, self.stamps);
+            }
+            self.learn(founders);
+            self.settle(false);
+        }
+        self.frame.use_links = true;
     }
 
     fn settle(&mut self, without_tma: bool) {
@@ -175,10 +176,11 @@ impl Solver<'_> {
 
     /// Whether a guest has turned up whose stamps could pass for the host's.
     fn presumption_is_unsafe(&self) -> bool {
-        let presumed = || self.stamps.iter().filter(|stamp| stamp.is(Is::PRESUMED));
-        let (first, last) = presumed()
-            .fold((OPEN, -OPEN), |(first, last), stamp| (first.min(stamp.time), last.max(stamp.time)));
-        let unchecked = presumed().any(|stamp| !stamp.saw(Seen::TMA));
+        let (mut first, mut last, mut unchecked) = (OPEN, -OPEN, false);
+        for stamp in self.stamps.iter().filter(|stamp| stamp.is(Is::PRESUMED)) {
+            (first, last) = (first.min(stamp.time), last.max(stamp.time));
+            unchecked |= !stamp.saw(Seen::TMA);
+        }
         let value = self.frame.tsc(first);
         self.table.slots().iter().any(|slot| {
             let shift = slot.reading.clock.host_ticks(self.frame.origin, value) - first;
