@@ -3,6 +3,7 @@
 use proptest::prelude::*;
 use ptcorr_core::correlate::live::{self, Counts, Event, HOLD_BACK, Stream, VmcsEntry};
 use ptcorr_core::correlate::{Config, GivenOffset, GuestClock};
+use ptcorr_core::packet::{Ip, PSB, Packet};
 use ptcorr_tests::sim::{CpuTrace, Owner, Scenario, Simulation, TrueStamp};
 
 use super::mixes::{mix, seeded};
@@ -136,4 +137,43 @@ fn before_any_host_stamp_only_trusted_offsets_are_used() {
     assert_eq!(pass(&config, &mut table_of(&simulation.offsets(), 4), cpu, 64).1.unsolved, early);
     config.trust_offsets = true;
     assert!(pass(&config, &mut table_of(&simulation.offsets(), 4), cpu, 64).0 == cpu.corrected);
+}
+
+/// A guest's PSB+, with the offset that `rewrite_cut_at` gives.
+fn guest_psb(host_tsc: u64, tma: &[Packet]) -> Vec<u8> {
+    let context = [Packet::Pip { cr3: 0, non_root: true }, Packet::Vmcs(1), Packet::Fup(Ip::low16(0))];
+    let packets =
+        [&[Packet::Psb][..], &context, &[Packet::Tsc(host_tsc + (1 << 40))], tma, &[Packet::PsbEnd]];
+    packets.concat().iter().flat_map(|packet| packet.encode().to_vec()).collect()
+}
+
+fn rewrite_cut_at(trace: &[u8], cuts: &[usize]) -> Vec<u8> {
+    let mut config = Scenario::default().config();
+    config.trust_offsets = true;
+    let mut table = table_of(&[GivenOffset::new(None, GuestClock::new(1 << 40))], 2);
+    let (mut stream, mut bytes) = (Stream::new(&config), trace.to_vec());
+    let done =
+        cuts.iter().fold(0, |done, &cut| done + stream.rewrite(&mut table, &mut bytes[done..cut], false));
+    stream.rewrite(&mut table, &mut bytes[done..], true);
+    bytes
+}
+
+#[test]
+fn a_chunk_may_end_just_after_the_first_psb() {
+    let trace = guest_psb(5000, &[Packet::Tma { ctc: 50, fast_counter: 0 }]);
+    let whole = rewrite_cut_at(&trace, &[]);
+    assert!(whole.windows(8).any(|bytes| bytes == &*Packet::Tsc(5000).encode()));
+    assert_eq!(rewrite_cut_at(&trace, &[PSB.len() + 1, PSB.len() + 2, PSB.len() + 20]), whole);
+}
+
+#[test]
+fn a_chunk_may_end_before_the_stray_byte_of_a_tma_that_looks_sound() {
+    let spoiled = guest_psb(5000, &[Packet::SpoiledTma([0, 0, 1, 0, 0, 0x55])]);
+    let mut looks_sound = guest_psb(6000, &[Packet::Tma { ctc: 7, fast_counter: 0 }, Packet::Pad]);
+    let stray = looks_sound.len() - 3;
+    looks_sound[stray] = 0x55;
+    let trace = [spoiled, looks_sound].concat();
+    let whole = rewrite_cut_at(&trace, &[]);
+    assert_eq!(whole[trace.len() - 3], 0);
+    assert_eq!(rewrite_cut_at(&trace, &[trace.len() - 3]), whole);
 }
