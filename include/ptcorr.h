@@ -81,6 +81,106 @@
 #define PTCORR_SUMMARY_TABLE_FULL (1 << 3)
 
 /**
+ * The branch is a transaction's abort.
+ */
+#define PTCORR_BRANCH_IS_ABORT (1 << 0)
+
+/**
+ * The branch is asynchronous: a FUP and its TIP or TIP.PGD.
+ */
+#define PTCORR_BRANCH_IS_ASYNC (1 << 1)
+
+/**
+ * The trace says where the asynchronous branch went.
+ */
+#define PTCORR_BRANCH_HAS_TARGET (1 << 2)
+
+/**
+ * PIP.NR was 1 before the branch.
+ */
+#define PTCORR_BRANCH_FROM_GUEST (1 << 3)
+
+/**
+ * PIP.NR is 1 after the branch.
+ */
+#define PTCORR_BRANCH_TO_GUEST (1 << 4)
+
+/**
+ * Any branch. As perf's `PERF_IP_FLAG_BRANCH`.
+ */
+#define PTCORR_IP_FLAG_BRANCH (1 << 0)
+
+/**
+ * A call, or something that acts like one. As perf's `PERF_IP_FLAG_CALL`.
+ */
+#define PTCORR_IP_FLAG_CALL (1 << 1)
+
+/**
+ * A return. As perf's `PERF_IP_FLAG_RETURN`.
+ */
+#define PTCORR_IP_FLAG_RETURN (1 << 2)
+
+/**
+ * A conditional branch. As perf's `PERF_IP_FLAG_CONDITIONAL`.
+ */
+#define PTCORR_IP_FLAG_CONDITIONAL (1 << 3)
+
+/**
+ * A system call or its return. As perf's `PERF_IP_FLAG_SYSCALLRET`.
+ */
+#define PTCORR_IP_FLAG_SYSCALLRET (1 << 4)
+
+/**
+ * No instruction asked for the branch. As perf's `PERF_IP_FLAG_ASYNC`.
+ */
+#define PTCORR_IP_FLAG_ASYNC (1 << 5)
+
+/**
+ * An interrupt or exception, or the return from one. As perf's `PERF_IP_FLAG_INTERRUPT`.
+ */
+#define PTCORR_IP_FLAG_INTERRUPT (1 << 6)
+
+/**
+ * A transaction aborted. As perf's `PERF_IP_FLAG_TX_ABORT`.
+ */
+#define PTCORR_IP_FLAG_TX_ABORT (1 << 7)
+
+/**
+ * Tracing begins. As perf's `PERF_IP_FLAG_TRACE_BEGIN`.
+ */
+#define PTCORR_IP_FLAG_TRACE_BEGIN (1 << 8)
+
+/**
+ * Tracing ends. As perf's `PERF_IP_FLAG_TRACE_END`.
+ */
+#define PTCORR_IP_FLAG_TRACE_END (1 << 9)
+
+/**
+ * Inside a transaction. As perf's `PERF_IP_FLAG_IN_TX`.
+ */
+#define PTCORR_IP_FLAG_IN_TX (1 << 10)
+
+/**
+ * A VM entry, whether or not it succeeded. As perf's `PERF_IP_FLAG_VMENTRY`.
+ */
+#define PTCORR_IP_FLAG_VMENTRY (1 << 11)
+
+/**
+ * A VM exit. As perf's `PERF_IP_FLAG_VMEXIT`.
+ */
+#define PTCORR_IP_FLAG_VMEXIT (1 << 12)
+
+/**
+ * Interrupts are disabled. As perf's `PERF_IP_FLAG_INTR_DISABLE`.
+ */
+#define PTCORR_IP_FLAG_INTR_DISABLE (1 << 13)
+
+/**
+ * The interrupt flag changed. As perf's `PERF_IP_FLAG_INTR_TOGGLE`.
+ */
+#define PTCORR_IP_FLAG_INTR_TOGGLE (1 << 14)
+
+/**
  * MTC was enabled: a TMA follows each TSC, and `mtc_period` is valid.
  */
 #define PTCORR_CONFIG_MTC (1 << 0)
@@ -839,106 +939,6 @@
  * Names an exit reason, such as "EPT violation".
  */
 #define PTCORR_VMX_NAME_EXIT_REASON 2
-
-/**
- * The branch is a transaction's abort.
- */
-#define PTCORR_BRANCH_IS_ABORT (1 << 0)
-
-/**
- * The branch is asynchronous: a FUP and its TIP or TIP.PGD.
- */
-#define PTCORR_BRANCH_IS_ASYNC (1 << 1)
-
-/**
- * The trace says where the asynchronous branch went.
- */
-#define PTCORR_BRANCH_HAS_TARGET (1 << 2)
-
-/**
- * PIP.NR was 1 before the branch.
- */
-#define PTCORR_BRANCH_FROM_GUEST (1 << 3)
-
-/**
- * PIP.NR is 1 after the branch.
- */
-#define PTCORR_BRANCH_TO_GUEST (1 << 4)
-
-/**
- * Any branch. As perf's `PERF_IP_FLAG_BRANCH`.
- */
-#define PTCORR_IP_FLAG_BRANCH (1 << 0)
-
-/**
- * A call, or something that acts like one. As perf's `PERF_IP_FLAG_CALL`.
- */
-#define PTCORR_IP_FLAG_CALL (1 << 1)
-
-/**
- * A return. As perf's `PERF_IP_FLAG_RETURN`.
- */
-#define PTCORR_IP_FLAG_RETURN (1 << 2)
-
-/**
- * A conditional branch. As perf's `PERF_IP_FLAG_CONDITIONAL`.
- */
-#define PTCORR_IP_FLAG_CONDITIONAL (1 << 3)
-
-/**
- * A system call or its return. As perf's `PERF_IP_FLAG_SYSCALLRET`.
- */
-#define PTCORR_IP_FLAG_SYSCALLRET (1 << 4)
-
-/**
- * No instruction asked for the branch. As perf's `PERF_IP_FLAG_ASYNC`.
- */
-#define PTCORR_IP_FLAG_ASYNC (1 << 5)
-
-/**
- * An interrupt or exception, or the return from one. As perf's `PERF_IP_FLAG_INTERRUPT`.
- */
-#define PTCORR_IP_FLAG_INTERRUPT (1 << 6)
-
-/**
- * A transaction aborted. As perf's `PERF_IP_FLAG_TX_ABORT`.
- */
-#define PTCORR_IP_FLAG_TX_ABORT (1 << 7)
-
-/**
- * Tracing begins. As perf's `PERF_IP_FLAG_TRACE_BEGIN`.
- */
-#define PTCORR_IP_FLAG_TRACE_BEGIN (1 << 8)
-
-/**
- * Tracing ends. As perf's `PERF_IP_FLAG_TRACE_END`.
- */
-#define PTCORR_IP_FLAG_TRACE_END (1 << 9)
-
-/**
- * Inside a transaction. As perf's `PERF_IP_FLAG_IN_TX`.
- */
-#define PTCORR_IP_FLAG_IN_TX (1 << 10)
-
-/**
- * A VM entry, whether or not it succeeded. As perf's `PERF_IP_FLAG_VMENTRY`.
- */
-#define PTCORR_IP_FLAG_VMENTRY (1 << 11)
-
-/**
- * A VM exit. As perf's `PERF_IP_FLAG_VMEXIT`.
- */
-#define PTCORR_IP_FLAG_VMEXIT (1 << 12)
-
-/**
- * Interrupts are disabled. As perf's `PERF_IP_FLAG_INTR_DISABLE`.
- */
-#define PTCORR_IP_FLAG_INTR_DISABLE (1 << 13)
-
-/**
- * The interrupt flag changed. As perf's `PERF_IP_FLAG_INTR_TOGGLE`.
- */
-#define PTCORR_IP_FLAG_INTR_TOGGLE (1 << 14)
 
 /**
  * Zero is success, a positive value asks the caller to act, and a negative value is an error.
@@ -2364,6 +2364,19 @@ ptcorr_status ptcorr_batch_rewrite(const struct ptcorr_batch *batch,
                                    size_t len);
 
 /**
+ * Gives perf's flags, `PTCORR_IP_FLAG_*`, for a branch that the caller's instruction decoder found.
+ *
+ * `facts` is a set of `PTCORR_BRANCH_*`. Unless it is an abort or asynchronous, the branch is the
+ * instruction that starts at `instruction`; the flags are then 0 for any but VMLAUNCH and VMRESUME, which
+ * are entries even when they fail. Returns `PTCORR_E_RANGE` for an unknown fact. Borrows nothing after it
+ * returns; any thread may call it.
+ */
+ptcorr_status ptcorr_branch_classify(uint32_t facts,
+                                     const uint8_t *instruction,
+                                     size_t length,
+                                     uint32_t *flags);
+
+/**
  * Reads `OFFSET[*MULTIPLIER][:VMCS[,VMCS]...] ...`, and the lines that perf's dry run prints.
  *
  * `count` gets the number of entries in the text; if that exceeds `capacity`, the result is
@@ -3016,19 +3029,6 @@ ptcorr_status ptcorr_vmx_tracker_now(const struct ptcorr_vmx_tracker *tracker, u
  * `PTCORR_E_RANGE` for an unknown `what`. Any thread may call it.
  */
 ptcorr_status ptcorr_vmx_value_name(uint32_t what, uint32_t value, const char **name);
-
-/**
- * Gives perf's flags, `PTCORR_IP_FLAG_*`, for a branch that the caller's instruction decoder found.
- *
- * `facts` is a set of `PTCORR_BRANCH_*`. Unless it is an abort or asynchronous, the branch is the
- * instruction that starts at `instruction`; the flags are then 0 for any but VMLAUNCH and VMRESUME, which
- * are entries even when they fail. Returns `PTCORR_E_RANGE` for an unknown fact. Borrows nothing after it
- * returns; any thread may call it.
- */
-ptcorr_status ptcorr_branch_classify(uint32_t facts,
-                                     const uint8_t *instruction,
-                                     size_t length,
-                                     uint32_t *flags);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -15,6 +15,8 @@ extern crate std;
 
 mod args;
 pub mod batch;
+#[cfg(feature = "vmx")]
+pub mod branch;
 pub mod config;
 #[cfg(feature = "ring")]
 pub mod coresight;

@@ -62,7 +62,7 @@ fn list_packets(source: &Source<'_>, queue: &SourceQueue, out: &mut impl Write) 
     for index in queue.buffers.clone() {
         let buffer = &source.buffers[index];
         let fresh = buffer.fresh();
-        let start = buffer.position() + fresh.start as u64;
+        let start = buffer.fresh_positions().start;
         let owner = queue.owner.map_or_else(|| "raw stream".to_owned(), |owner| owner.to_string());
         write!(out, "# {owner}: {}", counted(buffer.bytes().len() as u64, "byte"))?;
         if !buffer.continues() {

@@ -16,8 +16,8 @@ pub(crate) struct Piece<'c> {
     pub(crate) gap_before: bool,
     /// A full host TSC from shortly after it, if the recording has one.
     pub(crate) reference: Option<u64>,
-    /// The positions in it at which the payload of an unsolved stamp starts, one byte into its packet.
-    pub(crate) unsolved: &'c [u64],
+    /// The positions in it at which the payload of an unsolved TSC starts, one byte into its packet.
+    pub(crate) unsolved_tscs: &'c [u64],
 }
 
 impl Correlation<'_> {
@@ -35,14 +35,14 @@ impl Correlation<'_> {
                     patch.apply(&mut bytes, start as u64);
                 }
                 let [from, to] = [start, end].map(|offset| {
-                    self.unsolved.partition_point(|at| *at < buffer.position() + offset as u64)
+                    self.unsolved_tscs.partition_point(|at| *at < buffer.position() + offset as u64)
                 });
                 Piece {
                     bytes,
                     position: buffer.position() + start as u64,
                     gap_before: start == buffer.fresh().start && index > first && !buffer.continues(),
                     reference: buffer.reference(),
-                    unsolved: &self.unsolved[from..to],
+                    unsolved_tscs: &self.unsolved_tscs[from..to],
                 }
             })
         })

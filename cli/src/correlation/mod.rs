@@ -50,8 +50,8 @@ pub(crate) struct Correlation<'a> {
     pub(crate) has_given_offsets: bool,
     /// For each buffer.
     patches: Vec<Vec<Patch>>,
-    /// The positions of the unsolved stamps, in order.
-    unsolved: Vec<u64>,
+    /// The positions of the unsolved TSC packets, in order.
+    unsolved_tscs: Vec<u64>,
 }
 
 impl<'a> Correlation<'a> {
@@ -107,7 +107,7 @@ impl<'a> Correlation<'a> {
                     .filter(|_| !options.report_only)
                     .map(|buffer| solution.patches(buffer).collect())
                     .collect(),
-                unsolved: solution.unsolved().collect(),
+                unsolved_tscs: solution.unsolved_tscs().collect(),
                 source,
             });
         }

@@ -120,9 +120,7 @@ impl<'a> Source<'a> {
 
     /// Says that these positions are unlikely to be read again.
     pub(super) fn release(&self, positions: &Range<u64>) {
-        let fresh = |buffer: &Buffer<'_>| {
-            buffer.position() + buffer.fresh().start as u64..buffer.position() + buffer.fresh().end as u64
-        };
+        let fresh = Buffer::fresh_positions;
         let first = self.buffers.partition_point(|buffer| fresh(buffer).end <= positions.start);
         let nearby = self.buffers.iter().enumerate().skip(first);
         for (index, buffer) in nearby.take_while(|(_, buffer)| fresh(buffer).start < positions.end) {

@@ -115,7 +115,8 @@ impl<'a> Buffer<'a> {
         Some((index, usize::try_from(offset).ok()?))
     }
 
-    pub(super) fn fresh_positions(&self) -> Range<u64> {
+    /// After [`arrange`]: the positions of its [`fresh`](Self::fresh) bytes.
+    pub fn fresh_positions(&self) -> Range<u64> {
         self.start + self.fresh_start as u64..self.start + self.fresh_end as u64
     }
 

@@ -8,6 +8,7 @@ use std::{mem, ptr};
 use ptcorr_core::packet::Ip;
 use ptcorr_core::packet::Packet::*;
 use ptcorr_core::vmx::{BranchFlags, Kind};
+use ptcorr_ffi::branch::*;
 use ptcorr_ffi::status::*;
 use ptcorr_ffi::vmx::*;
 

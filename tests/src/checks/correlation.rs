@@ -152,6 +152,11 @@ fn correct(config: &Config, given: &[GivenOffset], buffers: &[Buffer<'_>], slots
         .expect("a stamp takes 8 bytes");
     let summary = solution.summary();
     assert_eq!(solution.unsolved().count() as u64, summary.unsolved);
+    let is_tsc = |position: &u64| {
+        let (buffer, header) = Buffer::locate(&buffers, position - 1).expect("a stamp has a header");
+        buffers[buffer].bytes()[header] == Packet::Tsc(0).encode()[0]
+    };
+    assert!(solution.unsolved().filter(is_tsc).eq(solution.unsolved_tscs()));
     let listed: u64 = solution.stretches().map(|stretch| stretch.stamps).sum();
     assert_eq!(listed, summary.rewritten + summary.unchanged + summary.unsolved);
     let correct_one = |buffer: &Buffer<'_>| {

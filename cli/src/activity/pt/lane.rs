@@ -5,22 +5,19 @@ use ptcorr_core::vmx::{Event, Tracker};
 
 use crate::correlation::Piece;
 
-const TSC_HEADER: u8 = 0x19;
-
 pub(super) struct Lane<'a> {
     tracker: Tracker,
     pieces: Box<dyn Iterator<Item = Piece<'a>> + 'a>,
     piece: Option<Piece<'a>>,
     /// How much of `piece` the tracker has taken.
     taken: usize,
-    last_byte: Option<u8>,
     is_finished: bool,
 }
 
 impl<'a> Lane<'a> {
     pub(super) fn new(pieces: impl Iterator<Item = Piece<'a>> + 'a, timing: Timing) -> Self {
         let (tracker, pieces) = (Tracker::new(timing), Box::new(pieces));
-        Self { tracker, pieces, piece: None, taken: 0, last_byte: None, is_finished: false }
+        Self { tracker, pieces, piece: None, taken: 0, is_finished: false }
     }
 
     pub(super) fn now(&self) -> Option<u64> {
@@ -33,23 +30,21 @@ impl<'a> Lane<'a> {
             if event.is_some() || self.is_finished {
                 return event;
             }
-            if self.piece.as_mut().and_then(|piece| piece.unsolved.split_off_first()).is_none() {
-                self.next_piece();
-            } else if self.last_byte == Some(TSC_HEADER) {
-                // Any other unsolved stamp is a PEBS item, which the tracker takes no time from.
+            if self.piece.as_mut().and_then(|piece| piece.unsolved_tscs.split_off_first()).is_some() {
                 self.tracker.ignore_next_tsc();
+            } else {
+                self.next_piece();
             }
         }
     }
 
-    /// Runs the tracker up to the next unsolved stamp, or the end of the piece.
+    /// Runs the tracker up to the next unsolved TSC, or the end of the piece.
     fn feed(&mut self) -> Option<Event> {
-        let Some(Piece { bytes, position, unsolved, .. }) = &self.piece else {
+        let Some(Piece { bytes, position, unsolved_tscs, .. }) = &self.piece else {
             return self.tracker.next_event(&mut &[][..]);
         };
-        let end = unsolved.first().map_or(bytes.len(), |stamp| (stamp - position) as usize);
+        let end = unsolved_tscs.first().map_or(bytes.len(), |stamp| (stamp - position) as usize);
         let mut input = &bytes[self.taken..end];
-        self.last_byte = input.last().copied().or(self.last_byte);
         let event = self.tracker.next_event(&mut input);
         self.taken = end - input.len();
         event

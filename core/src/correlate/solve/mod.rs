@@ -149,13 +149,14 @@ impl Solver<'_> {
     fn learn_from_tmas(&mut self) {
         use Founders::{Phased, Pinned, Scattered};
         let lacks_clock = |stamp: &Stamp| stamp.clock == NONE && !stamp.is(Is::HOST) && stamp.saw(Seen::TMA);
-        for (step, founders) in [Pinned, Scattered, Pinned, Scattered, Phased, Phased].into_iter().enumerate()
-        {
+        let without_links = [Pinned, Scattered].map(|founders| (founders, false));
+        let with_links = [Pinned, Scattered, Phased, Phased].map(|founders| (founders, true));
+        for (founders, use_links) in without_links.into_iter().chain(with_links) {
             if !self.stamps.iter().any(lacks_clock) {
                 break;
             }
-            self.frame.use_links = step >= 2;
-            if step == 2 && self.frame.walked {
+            let used_links = core::mem::replace(&mut self.frame.use_links, use_links);
+            if use_links && !used_links && self.frame.walked {
                 bounds::pin(&self.frame, self.stamps);
             }
             self.learn(founders);

@@ -89,7 +89,17 @@ impl<'a> Solution<'a> {
 
     /// The position of the first payload byte of each stamp that is unsolved, in order.
     pub fn unsolved(&self) -> impl Iterator<Item = u64> + use<'a> {
-        self.stamps.iter().filter(|stamp| stamp.is_unsolved()).map(|stamp| stamp.evidence.position)
+        self.unsolved_of(Seen::TSC | Seen::PEBS)
+    }
+
+    /// Those of [`unsolved`](Self::unsolved) that are TSC packets, which a decoder's clock must ignore.
+    pub fn unsolved_tscs(&self) -> impl Iterator<Item = u64> + use<'a> {
+        self.unsolved_of(Seen::TSC)
+    }
+
+    fn unsolved_of(&self, kinds: Seen) -> impl Iterator<Item = u64> + use<'a> {
+        let unsolved = self.stamps.iter().filter(move |stamp| stamp.saw(kinds) && stamp.is_unsolved());
+        unsolved.map(|stamp| stamp.evidence.position)
     }
 
     /// The changes to an arranged buffer, in order, with offsets from its first byte.
