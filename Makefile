@@ -70,3 +70,4 @@ clean:
 
 include c-examples/examples.mk
 include tests/c/checks.mk
+include $(filter-out tests/c/checks.mk,$(wildcard tests/c/*.mk))

@@ -1,12 +1,15 @@
 //! The command line: one module for each command.
 
+mod convert;
 mod correlate;
 mod dump;
 mod events;
 mod extract;
+mod flow;
 mod info;
 mod inject;
 mod manual;
+mod record;
 mod stats;
 mod timeline;
 mod undo;
@@ -32,6 +35,7 @@ pub(crate) struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Record(record::Args),
     Correlate(correlate::Args),
     Undo(undo::Args),
     Info(info::Args),
@@ -40,6 +44,8 @@ enum Command {
     Events(events::Args),
     Stats(stats::Args),
     Timeline(timeline::Args),
+    Flow(flow::Args),
+    Convert(convert::Args),
     Inject(inject::Args),
     Completions(manual::CompletionsArgs),
     Man(manual::ManArgs),
@@ -49,6 +55,7 @@ impl Cli {
     pub(crate) fn run(self) -> Result<Outcome> {
         match self.command {
             Command::Correlate(args) => correlate::run(&args),
+            Command::Record(args) => record::run(&args),
             Command::Undo(args) => undo::run(&args),
             Command::Info(args) => info::run(&args),
             Command::Dump(args) => dump::run(&args),
@@ -56,6 +63,8 @@ impl Cli {
             Command::Events(args) => events::run(&args),
             Command::Stats(args) => stats::run(&args),
             Command::Timeline(args) => timeline::run(&args),
+            Command::Flow(args) => flow::run(&args),
+            Command::Convert(args) => convert::run(&args),
             Command::Inject(args) => inject::run(&args),
             Command::Completions(args) => manual::completions(&args),
             Command::Man(args) => manual::man(&args),

@@ -1,0 +1,1 @@
+//! VMs, their vCPUs, and where their time went.

@@ -1,0 +1,1 @@
+//! From the records of a perf.data to its trace buffers.

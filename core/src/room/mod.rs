@@ -1,0 +1,1 @@
+//! Storage and threads that the caller lends.

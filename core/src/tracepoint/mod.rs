@@ -1,0 +1,1 @@
+//! The kernel's tracepoints, read by the formats that a recording carries.

@@ -1,0 +1,1 @@
+//! Writes perf.data, with no allocation and no seeking.

@@ -1,0 +1,1 @@
+//! VMs, vCPUs and exits of a recording.

@@ -1,0 +1,1 @@
+//! VM events in host time, from raw trace.

@@ -1,0 +1,1 @@
+//! A perf.data in memory.

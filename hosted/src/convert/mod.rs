@@ -1,0 +1,1 @@
+//! Turns a recording in pipe form into file form.

@@ -1,0 +1,1 @@
+//! Instruction flow of a whole recording, on threads.

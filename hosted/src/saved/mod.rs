@@ -1,0 +1,1 @@
+//! What `ptcorr record` saves beside a recording.

@@ -1,0 +1,1 @@
+//! Names for host and guest addresses.

@@ -1,0 +1,1 @@
+//! A collector's output, and pipe form turned into file form.

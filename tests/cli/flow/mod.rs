@@ -1,0 +1,1 @@
+//! The `flow` command, call stacks and symbols.

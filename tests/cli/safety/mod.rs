@@ -1,0 +1,1 @@
+//! Nothing is lost, text stays text, and limits hold.

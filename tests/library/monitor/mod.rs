@@ -1,0 +1,1 @@
+//! From raw trace to VM events in host time.

@@ -1,0 +1,1 @@
+//! Tracepoints and their formats.
