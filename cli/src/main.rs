@@ -1,24 +1,23 @@
 //! The `ptcorr` command.
 
 mod activity;
+mod args;
 mod commands;
-mod correlation;
 mod extract;
-mod input;
-mod output;
+mod outcome;
 mod progress;
 mod report;
-mod text;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
 
-use commands::{Cli, Outcome};
+use commands::Cli;
+use outcome::Outcome;
 
 fn main() -> ExitCode {
-    output::survive_file_size_limit();
+    ptcorr_hosted::output::survive_file_size_limit();
     match Cli::parse().run() {
         Ok(Outcome::Done) => ExitCode::SUCCESS,
         Ok(Outcome::Unsolved) => ExitCode::from(3),

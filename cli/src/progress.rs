@@ -15,3 +15,9 @@ pub(crate) fn bar(task: &'static str, bytes: u64) -> ProgressBar {
     let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
     ProgressBar::new(bytes).with_style(style).with_message(task).with_finish(ProgressFinish::AndClear)
 }
+
+/// [`bar`], for the library to move.
+pub(crate) fn start(task: &'static str, bytes: u64) -> Box<dyn Fn(u64) + Sync> {
+    let bar = bar(task, bytes);
+    Box::new(move |done| bar.inc(done))
+}

@@ -1,8 +1,25 @@
 //! Recordings as files: reading, threads, symbols and safe output.
 
 pub mod convert;
+pub mod correlation;
 pub mod flow;
 pub mod guests;
 pub mod images;
+pub mod input;
+pub mod output;
 pub mod saved;
 pub mod symbols;
+pub mod text;
+
+use std::path::Path;
+
+use input::{Access, Input};
+
+/// Opens a file, a folder or `-` for reading.
+///
+/// Refuses an empty input, and one that an in-place run is changing or left half done.
+pub fn open(path: impl AsRef<Path>) -> anyhow::Result<Input> {
+    let input = Input::open_for(path.as_ref(), Access::Shared)?;
+    output::refuse_if_interrupted(&input)?;
+    Ok(input)
+}

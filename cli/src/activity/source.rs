@@ -4,14 +4,14 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
+use ptcorr_hosted::correlation::is_raw_pt;
+use ptcorr_hosted::input::Input;
 
 use super::filter::Filter;
 use super::pkvm::{self, Pkvm};
 use super::pt::{self, Pt};
 use super::{Drawn, StatsOptions};
-use crate::commands::Outcome;
-use crate::correlation::is_raw_pt;
-use crate::input::Input;
+use crate::outcome::Outcome;
 
 #[derive(clap::Args)]
 pub(crate) struct SourceArgs {
@@ -28,7 +28,7 @@ pub(crate) struct SourceArgs {
 
 impl SourceArgs {
     pub(crate) fn open(&self) -> Result<Input> {
-        Input::open(&self.input)
+        ptcorr_hosted::open(&self.input)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 
-use super::Outcome;
+use crate::outcome::Outcome;
 
 /// Turn a recording in pipe form into file form
 #[derive(clap::Args)]

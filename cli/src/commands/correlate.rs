@@ -4,11 +4,13 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use ptcorr_hosted::correlation::{Correlation, Options, Source};
+use ptcorr_hosted::input::Recording;
+use ptcorr_hosted::output::{InPlace, PatchedCopy};
+use ptcorr_hosted::text::shown;
 
-use super::Outcome;
-use crate::correlation::{Correlation, Options, Source};
-use crate::input::{Input, Recording};
-use crate::output::{InPlace, PatchedCopy, shown};
+use crate::args::CorrelationArgs;
+use crate::outcome::Outcome;
 use crate::progress;
 use crate::report::Report;
 
@@ -37,14 +39,15 @@ pub(crate) struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    options: Options,
+    correlation: CorrelationArgs,
 }
 
 pub(crate) fn run(args: &Args) -> Result<Outcome> {
     let (report, outcome) = if args.in_place && !args.dry_run {
-        let ((mut report, outcome), undo_file) = in_place(&args.input, &args.options, |solved| {
-            (Report::new(solved, Some(&args.input)), solved.outcome())
-        })?;
+        let ((mut report, outcome), undo_file) =
+            in_place(&args.input, &args.correlation.options(), |solved| {
+                (Report::new(solved, Some(&args.input)), Outcome::of(solved))
+            })?;
         report.undo_file = undo_file.as_deref().map(shown);
         (report, outcome)
     } else {
@@ -69,19 +72,20 @@ pub(crate) fn run(args: &Args) -> Result<Outcome> {
 }
 
 fn copy(args: &Args, output: Option<&Path>) -> Result<(Report, Outcome)> {
-    let input = Input::open(&args.input)?;
-    let source = Source::timed(&input, &args.options.timing)?;
+    let options = args.correlation.options();
+    let input = ptcorr_hosted::open(&args.input)?;
+    let source = Source::timed(&input, &options.timing)?;
     let copy = output.map(|path| {
         source.recording.as_ref().map(Recording::check_rewritable).transpose()?;
         PatchedCopy::create(path, &input, args.overwrite)
     });
     let copy = copy.transpose()?;
-    let solved = Correlation::of(source, &Options { report_only: copy.is_none(), ..args.options.clone() })?;
+    let solved = Correlation::of(source, &Options { report_only: copy.is_none(), ..options })?;
     if let Some(copy) = copy {
         let bar = progress::bar("Writing", solved.source.input.size());
         copy.write(&input, &solved.edits(), |bytes| bar.inc(bytes))?;
     }
-    Ok((Report::new(&solved, output), solved.outcome()))
+    Ok((Report::new(&solved, output), Outcome::of(&solved)))
 }
 
 /// Rewrites a recording where it lies. Returns what `describe` makes of it, and the undo file.

@@ -4,8 +4,8 @@ use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
 
-use super::Outcome;
 use crate::activity::{Source, SourceArgs, write_notes};
+use crate::outcome::Outcome;
 
 /// List VM entries and exits, or pKVM events, in time order on each CPU
 #[derive(clap::Args)]

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use ptcorr_core::coresight::Framing;
+use ptcorr_hosted::input::Recording;
+use ptcorr_hosted::output::OutputFolder;
 
-use super::Outcome;
-use crate::correlation::Options;
+use crate::args::CorrelationArgs;
 use crate::extract::{self, is_trace_file};
-use crate::input::{Input, Recording};
-use crate::output::OutputFolder;
+use crate::outcome::Outcome;
 
 /// Write the trace out of a recording, one file for each CPU or source, with repeats removed
 #[derive(clap::Args)]
@@ -40,11 +40,11 @@ pub(crate) struct Args {
     json: bool,
 
     #[command(flatten)]
-    correlation: Options,
+    correlation: CorrelationArgs,
 }
 
 pub(crate) fn run(args: &Args) -> Result<Outcome> {
-    let input = Input::open(&args.input)?;
+    let input = ptcorr_hosted::open(&args.input)?;
     let name = input.name();
     let folder = OutputFolder::create(&args.output, &input, args.overwrite, is_trace_file)?;
     let report = if args.coresight {
@@ -56,7 +56,7 @@ pub(crate) fn run(args: &Args) -> Result<Outcome> {
             "{name} is not a perf.data; for a raw CoreSight dump add --coresight, and for raw Intel PT use \
              `ptcorr correlate`"
         );
-        extract::from_recording(&Recording::new(&input)?, &args.correlation, &folder)?
+        extract::from_recording(&Recording::new(&input)?, &args.correlation.options(), &folder)?
     };
     folder.commit()?;
 

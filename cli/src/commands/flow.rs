@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 
-use super::Outcome;
+use crate::outcome::Outcome;
 
 /// List the branches, calls or instructions that ran
 #[derive(clap::Args)]

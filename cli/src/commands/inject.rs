@@ -6,13 +6,12 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use ptcorr_core::correlate::Certainty;
+use ptcorr_hosted::correlation::{Correlation, Options};
+use ptcorr_hosted::text::{counted, shown};
 
-use super::Outcome;
 use super::correlate::in_place;
-use crate::correlation::{Correlation, Offsets, Options, parse_offsets};
-use crate::input::Input;
-use crate::output::shown;
-use crate::text::counted;
+use crate::args::{CorrelationArgs, Offsets, parse_offsets};
+use crate::outcome::Outcome;
 
 /// Correlate in place, with the flags and output of `perf inject --vm-time-correlation`
 #[derive(clap::Args)]
@@ -42,10 +41,11 @@ fn parse_request(text: &str) -> Result<Request, String> {
 
 pub(crate) fn run(args: &Args) -> Result<Outcome> {
     let Request { dry_run, offsets } = &args.vm_time_correlation;
-    let options = Options { offsets: vec![offsets.clone()], report_only: *dry_run, ..Options::default() };
-    let describe = |solved: &Correlation<'_>| (lines(solved), solved.outcome());
+    let correlation = CorrelationArgs { offsets: vec![offsets.clone()], ..CorrelationArgs::default() };
+    let options = Options { report_only: *dry_run, ..correlation.options() };
+    let describe = |solved: &Correlation<'_>| (lines(solved), Outcome::of(solved));
     let ((mut lines, outcome), undo_file) = if *dry_run {
-        (describe(&Correlation::new(&Input::open(&args.input)?, &options)?), None)
+        (describe(&Correlation::new(&ptcorr_hosted::open(&args.input)?, &options)?), None)
     } else {
         let file = shown(&args.input);
         ensure!(

@@ -6,9 +6,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::CommandFactory;
+use ptcorr_hosted::text::shown;
 
-use super::{Cli, Outcome};
-use crate::output::shown;
+use super::Cli;
+use crate::outcome::Outcome;
 
 /// Print a script that completes ptcorr's arguments in a shell
 #[derive(clap::Args)]

@@ -17,13 +17,7 @@ mod undo;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-/// How a command that did not fail ended.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) enum Outcome {
-    Done,
-    /// Finished, but some guest stamps are still in guest time.
-    Unsolved,
-}
+use crate::outcome::Outcome;
 
 /// Put Intel PT traces of virtual machines on the host's clock, and see where a hypervisor's time goes
 #[derive(Parser)]

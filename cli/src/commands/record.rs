@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 
-use super::Outcome;
+use crate::outcome::Outcome;
 
 /// Record a host and its guests with perf
 #[derive(clap::Args)]

@@ -4,8 +4,8 @@ use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
 
-use super::Outcome;
 use crate::activity::{Source, SourceArgs, StatsOptions};
+use crate::outcome::Outcome;
 
 /// Show how often guests stop running, for how long and where; or where pKVM's time goes
 #[derive(clap::Args)]

@@ -4,11 +4,11 @@ use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
+use ptcorr_hosted::output::OutputFile;
+use ptcorr_hosted::text::{counted, shown};
 
-use super::Outcome;
 use crate::activity::{Source, SourceArgs, write_notes};
-use crate::output::{OutputFile, shown};
-use crate::text::counted;
+use crate::outcome::Outcome;
 
 /// Write a Perfetto trace of when each guest, or pKVM, ran
 #[derive(clap::Args)]

@@ -3,9 +3,10 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use super::Outcome;
-use crate::output::{self, shown};
-use crate::text::counted;
+use ptcorr_hosted::output;
+use ptcorr_hosted::text::{counted, shown};
+
+use crate::outcome::Outcome;
 
 /// Restore a recording that `correlate --in-place` changed, even if that was interrupted
 ///

@@ -5,15 +5,15 @@ use std::collections::{BTreeMap, HashMap};
 use anyhow::{Result, bail, ensure};
 use ptcorr_core::coresight::{BARRIER, FRAME_LEN, Framing};
 use ptcorr_core::perf_data::{AuxFlags, Body, RecordKind};
+use ptcorr_hosted::input::{Input, Owner, Queue, Recording, Trace};
+use ptcorr_hosted::output::OutputFolder;
+use ptcorr_hosted::text::counted;
 
 use super::cut_note;
 use super::file::queue_names;
 use super::report::{FileReport, Kind, Report};
 use super::sources::{Frames, Source, Sources};
 use super::stitch::{Piece, stitch};
-use crate::input::{Input, Owner, Queue, Recording, Trace};
-use crate::output::OutputFolder;
-use crate::text::counted;
 
 pub(crate) fn from_dump(input: &Input, framing: Framing, folder: &OutputFolder) -> Result<Report> {
     let mut report = Report::new(Kind::Coresight);

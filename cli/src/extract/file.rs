@@ -6,11 +6,11 @@ use std::fs::File;
 use std::io::{BufWriter, Write};
 
 use anyhow::Result;
+use ptcorr_hosted::input::{Owner, Queue};
+use ptcorr_hosted::output::OutputFolder;
+use ptcorr_hosted::text::Hex;
 
 use super::report::{FileReport, Stretch};
-use crate::input::{Owner, Queue};
-use crate::output::OutputFolder;
-use crate::text::Hex;
 
 /// Whether `extract` could have made a file of this name.
 pub(crate) fn is_trace_file(name: &OsStr) -> bool {

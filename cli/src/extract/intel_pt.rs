@@ -2,13 +2,13 @@
 
 use anyhow::{Result, ensure};
 use ptcorr_core::packet::{Decoder, PSB, find_psb, rfind_psb};
+use ptcorr_hosted::correlation::{Correlation, Options, Source, SourceQueue};
+use ptcorr_hosted::input::Recording;
+use ptcorr_hosted::output::OutputFolder;
 
 use super::file::{TraceFile, queue_names};
 use super::report::{FileReport, GuestStamps, Kind, Report};
 use super::stitch::{Piece, stitch};
-use crate::correlation::{Correlation, Options, Source, SourceQueue};
-use crate::input::Recording;
-use crate::output::OutputFolder;
 
 pub(super) fn from_recording(
     recording: &Recording<'_>,

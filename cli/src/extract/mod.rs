@@ -13,10 +13,10 @@ pub(crate) use coresight::from_dump;
 pub(crate) use file::is_trace_file;
 use report::Report;
 
-use crate::correlation::Options;
-use crate::input::{Recording, Trace};
-use crate::output::OutputFolder;
-use crate::text::counted;
+use ptcorr_hosted::correlation::Options;
+use ptcorr_hosted::input::{Recording, Trace};
+use ptcorr_hosted::output::OutputFolder;
+use ptcorr_hosted::text::counted;
 
 /// Fills `folder`, or says why there is nothing to put in it.
 pub(crate) fn from_recording(

@@ -3,12 +3,11 @@
 use std::io::{self, Write};
 use std::path::Path;
 
+use ptcorr_hosted::input::Owner;
+use ptcorr_hosted::text::{Hex, counted, shown};
 use serde::Serialize;
 
-use crate::commands::Outcome;
-use crate::input::Owner;
-use crate::output::shown;
-use crate::text::{Hex, counted};
+use crate::outcome::Outcome;
 
 /// A person gets this many of a file's gaps; JSON has them all.
 const GAPS_SHOWN: usize = 4;

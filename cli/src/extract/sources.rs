@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use ptcorr_core::coresight::{Deformatter, Event, Framing, SyncFinder};
+use ptcorr_hosted::input::Owner;
+use ptcorr_hosted::output::OutputFolder;
 
 use super::file::TraceFile;
 use super::report::{FileReport, Report};
-use crate::input::Owner;
-use crate::output::OutputFolder;
 
 /// One source's file.
 pub(super) struct Source<'a> {

@@ -3,8 +3,7 @@
 use std::ops::Range;
 
 use ptcorr_core::snapshot::meeting_point;
-
-use crate::input::{Buffer, Queue};
+use ptcorr_hosted::input::{Buffer, Queue};
 
 /// Bytes of a buffer that no piece before has.
 pub(super) struct Piece {

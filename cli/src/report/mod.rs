@@ -6,11 +6,10 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use ptcorr_core::correlate::{Certainty, GuestClock, Stretch};
+use ptcorr_hosted::correlation::{Correlation, DamageAt, Source, Vm};
+use ptcorr_hosted::input::{Owner, Place};
+use ptcorr_hosted::text::{Hex, shown};
 use serde::Serialize;
-
-use crate::correlation::{Correlation, DamageAt, Source, Vm};
-use crate::input::{Owner, Place};
-use crate::text::Hex;
 
 #[derive(Serialize)]
 pub(crate) struct Report {
@@ -83,22 +82,13 @@ struct DamageFacts {
     fault: String,
 }
 
-/// A clock in the syntax of `--offsets`.
-pub(crate) fn clock_text(clock: GuestClock) -> String {
-    if clock.is_scaled() {
-        format!("{:#x}*{:#x}", clock.offset(), clock.multiplier())
-    } else {
-        Hex(clock.offset()).to_string()
-    }
-}
-
 impl Report {
     /// `output` is where the corrected trace goes, if anywhere.
     pub(crate) fn new(correlation: &Correlation<'_>, output: Option<&Path>) -> Self {
         let Correlation { source, summary, .. } = correlation;
         let vms: Vec<VmFacts> =
             (1..).zip(&correlation.vms).map(|(number, vm)| vm_facts(source, number, vm)).collect();
-        let output = output.map(crate::output::shown);
+        let output = output.map(shown);
 
         let steps = vms.iter().filter(|_| source.recording.is_some() && summary.rewritten > 0);
         let unsolved = correlation.loose.iter().filter(|stretch| stretch.certainty == Certainty::Unknown);

@@ -4,11 +4,11 @@ use std::io::{self, Write};
 
 use indicatif::BinaryBytes;
 use ptcorr_core::correlate::{Certainty, GuestClock};
+use ptcorr_hosted::correlation::{Correlation, Source};
+use ptcorr_hosted::input::Owner;
+use ptcorr_hosted::text::{Hex, clock_text, counted};
 
-use super::{Report, StretchFacts, VmFacts, clock_text};
-use crate::correlation::{Correlation, Source};
-use crate::input::Owner;
-use crate::text::{Hex, counted};
+use super::{Report, StretchFacts, VmFacts};
 
 /// Longer lists are cut; the JSON has them whole.
 const MAX_LINES: usize = 12;

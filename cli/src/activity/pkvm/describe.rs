@@ -4,9 +4,8 @@ use std::ffi::CStr;
 use std::fmt;
 
 use ptcorr_core::pkvm::{Body, Kind, Notation, Slice, fault_name};
+use ptcorr_hosted::text::Hex;
 use serde::{Serialize, Serializer};
-
-use crate::text::Hex;
 
 /// Core's names are ASCII.
 pub(super) fn word(name: &'static CStr) -> &'static str {

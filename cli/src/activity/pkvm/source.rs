@@ -6,14 +6,14 @@ use std::io::{BufRead, BufReader, Read};
 use anyhow::{Context, Result, bail, ensure};
 use flate2::bufread::MultiGzDecoder;
 use ptcorr_core::pkvm::{Counts, Event, Kind, Slice, Tracker};
+use ptcorr_hosted::input::Input;
+use ptcorr_hosted::text::counted;
 use serde::Serialize;
 
 use super::text::{self, BadLine, Unreadable};
 use crate::activity::filter::{Filter, GuestId, Moment, Window};
 use crate::activity::layout::seconds;
 use crate::activity::perfetto::read::{self as perfetto, Ending};
-use crate::input::Input;
-use crate::text::counted;
 
 /// How much of a file is looked at to tell its format.
 const HEAD_BYTES: usize = 1 << 20;

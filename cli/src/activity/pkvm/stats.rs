@@ -6,6 +6,7 @@ use std::io::Write;
 
 use anyhow::Result;
 use ptcorr_core::pkvm::Slice;
+use ptcorr_hosted::text::counted;
 use serde::Serialize;
 
 use super::describe::{arguments, detail, label, reason};
@@ -15,7 +16,6 @@ use crate::activity::StatsOptions;
 use crate::activity::distribution::{Distribution, Heaviest, Summary};
 use crate::activity::filter::Window;
 use crate::activity::layout::{self, Unit, headings, per_second, percent, seconds, show_rate, table};
-use crate::text::counted;
 
 /// The most groups of one sort. Later ones are counted together.
 const MAX_GROUPS: usize = 1024;

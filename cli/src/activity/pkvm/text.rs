@@ -4,9 +4,8 @@ use std::io::{self, BufRead, Read};
 
 use anyhow::Result;
 use ptcorr_core::pkvm::{Event, Line};
+use ptcorr_hosted::text::Escaped;
 use serde::Serialize;
-
-use crate::text::Escaped;
 
 /// Bytes beyond this in one line are not kept, and make the line unreadable.
 const LINE_LIMIT: usize = 1 << 16;

@@ -4,14 +4,14 @@ use std::io::Write;
 
 use anyhow::Result;
 use ptcorr_core::vmx::{Event, exit_reason_name};
+use ptcorr_hosted::input::Owner;
+use ptcorr_hosted::text::Hex;
 use serde::Serialize;
 
 use super::guests::Guests;
 use super::merge::Item;
 use super::source::Pt;
 use crate::activity::layout::json_line;
-use crate::input::Owner;
-use crate::text::Hex;
 
 /// The name of an exit's reason, or else its number.
 pub(super) fn reason_name(reason: u32) -> String {

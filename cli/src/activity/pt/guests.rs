@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, HashMap};
 use anyhow::{Result, bail, ensure};
 use ptcorr_core::perf_data::Task;
 use ptcorr_core::vmx::{Event, Kind};
+use ptcorr_hosted::input::Owner;
+use ptcorr_hosted::text::Hex;
 
 use super::merge::Item;
 use super::sideband::Thread;
 use super::source::Pt;
 use crate::activity::filter::GuestId;
-use crate::input::Owner;
-use crate::text::Hex;
 
 const MAX_VCPUS: usize = 16_384;
 

@@ -2,8 +2,7 @@
 
 use ptcorr_core::clock::Timing;
 use ptcorr_core::vmx::{Event, Tracker};
-
-use crate::correlation::Piece;
+use ptcorr_hosted::correlation::Piece;
 
 pub(super) struct Lane<'a> {
     tracker: Tracker,

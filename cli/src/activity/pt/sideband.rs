@@ -10,9 +10,8 @@ use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result};
 use ptcorr_core::perf_data::{Body, Task};
-
-use crate::input::{Entry, Owner, Recording};
-use crate::text::Escaped;
+use ptcorr_hosted::input::{Entry, Owner, Recording};
+use ptcorr_hosted::text::Escaped;
 
 const SWITCH_BYTES: usize = 17;
 const BLOCK_BYTES: usize = 512 * SWITCH_BYTES;

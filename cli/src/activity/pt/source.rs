@@ -4,6 +4,9 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use ptcorr_core::perf_data::PtConfig;
+use ptcorr_hosted::correlation::Correlation;
+use ptcorr_hosted::input::{Input, Owner, Recording};
+use ptcorr_hosted::text::counted;
 
 use super::lane::Lane;
 use super::merge::{Item, merge};
@@ -11,16 +14,14 @@ use super::sideband::{self, Sideband, Thread};
 use super::survey::{Findings, Survey};
 use super::time_base::TimeBase;
 use crate::activity::filter::{Filter, Window};
-use crate::commands::Outcome;
-use crate::correlation::{self, Correlation};
-use crate::input::{Input, Owner, Recording};
-use crate::text::counted;
+use crate::args::CorrelationArgs;
+use crate::outcome::Outcome;
 
 #[derive(clap::Args)]
 #[group(id = "pt")]
 pub(crate) struct Options {
     #[command(flatten)]
-    correlation: correlation::Options,
+    correlation: CorrelationArgs,
 
     /// For a raw stream: how fast the TSC runs, so that times are shown in seconds
     #[arg(long = "tsc-mhz", value_name = "MHZ", value_parser = parse_mhz)]
@@ -43,7 +44,7 @@ pub(crate) struct Pt<'a> {
 
 impl<'a> Pt<'a> {
     pub(crate) fn new(input: &'a Input, options: &Options, filter: &'a Filter) -> Result<Self> {
-        let correlation = Correlation::new(input, &options.correlation)?;
+        let correlation = Correlation::new(input, &options.correlation.options())?;
         let recording = correlation.source.recording.as_ref();
         let given = options.tsc_khz.map_or(TimeBase::Ticks, |khz| TimeBase::Rate { khz });
         let time_base = recording.and_then(|recording| recording.time_conv).map_or(given, TimeBase::Perf);
@@ -53,7 +54,7 @@ impl<'a> Pt<'a> {
     }
 
     pub(crate) fn outcome(&self) -> Outcome {
-        self.correlation.outcome()
+        Outcome::of(&self.correlation)
     }
 
     fn recording(&self) -> Option<&Recording<'a>> {

@@ -1,12 +1,12 @@
 //! What a pass over the trace finds besides events: how much time it covers, and where it fails to.
 
 use ptcorr_core::vmx::{Event, Kind};
+use ptcorr_hosted::text::counted;
 use serde::Serialize;
 
 use super::merge::Item;
 use super::source::Pt;
 use crate::activity::filter::Window;
-use crate::text::counted;
 
 /// Within the selected CPUs and time.
 #[derive(Default, Serialize)]

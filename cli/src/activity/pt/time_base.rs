@@ -2,10 +2,10 @@
 
 use anyhow::{Result, bail};
 use ptcorr_core::perf_data::TimeConv;
+use ptcorr_hosted::text::Hex;
 
 use crate::activity::filter::{Filter, Moment, Window};
 use crate::activity::layout::{Unit, seconds};
-use crate::text::Hex;
 
 #[derive(Clone, Copy)]
 pub(super) enum TimeBase {

@@ -4,6 +4,7 @@ use std::io::Write;
 
 use anyhow::Result;
 use ptcorr_core::vmx::Kind;
+use ptcorr_hosted::input::Owner;
 
 use super::events::reason_name;
 use super::guests::Guests;
@@ -14,7 +15,6 @@ use crate::activity::Drawn;
 use crate::activity::filter::Window;
 use crate::activity::layout::Unit;
 use crate::activity::perfetto::write::{Annotation, Track, Value, Writer};
-use crate::input::Owner;
 
 struct Painter<'a, W> {
     source: &'a Pt<'a>,

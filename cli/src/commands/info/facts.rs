@@ -4,10 +4,9 @@ use anyhow::Result;
 use ptcorr_core::perf_data::{
     Arch, Attr, Body, ByteOrder, Completeness, EtmKind, Feature, PtConfig, RecordKind, SampleType,
 };
+use ptcorr_hosted::input::{Owner, Place, Queue, Recording, Trace};
+use ptcorr_hosted::text::{Escaped, Hex};
 use serde::Serialize;
-
-use crate::input::{Owner, Place, Queue, Recording, Trace};
-use crate::text::{Escaped, Hex};
 
 #[derive(Serialize)]
 pub(super) struct Facts {

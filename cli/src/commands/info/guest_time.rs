@@ -2,10 +2,9 @@
 
 use std::fmt;
 
+use ptcorr_hosted::correlation::Correlation;
+use ptcorr_hosted::text::counted;
 use serde::Serialize;
-
-use crate::correlation::Correlation;
-use crate::text::counted;
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "kebab-case")]

@@ -8,13 +8,14 @@ use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
+use ptcorr_hosted::correlation::{Correlation, Options, Source};
+use ptcorr_hosted::input::{Input, Recording};
 use serde::Serialize;
 
 use self::facts::Facts;
 use self::guest_time::GuestTime;
-use super::Outcome;
-use crate::correlation::{Correlation, Options, Source};
-use crate::input::{Input, Recording};
+use crate::args::CorrelationArgs;
+use crate::outcome::Outcome;
 
 /// Say what a recording is: its machine, events, trace, and whether it holds guest time
 #[derive(clap::Args)]
@@ -41,7 +42,8 @@ struct Info {
 
 impl Info {
     fn gather(input: &Input) -> Result<Self> {
-        let options = Options { allow_untimed: true, report_only: true, ..Options::default() };
+        let options =
+            Options { allow_untimed: true, report_only: true, ..CorrelationArgs::default().options() };
         let (perf_data, source) = if input.is_perf_data() {
             let recording = Recording::new(input)?;
             let (facts, has_pt) = (Facts::gather(&recording)?, recording.intel_pt().is_ok());
@@ -60,7 +62,7 @@ impl Info {
 }
 
 pub(crate) fn run(args: &Args) -> Result<Outcome> {
-    let info = Info::gather(&Input::open(&args.input)?)?;
+    let info = Info::gather(&ptcorr_hosted::open(&args.input)?)?;
     let mut out = BufWriter::new(io::stdout().lock());
     if args.json {
         serde_json::to_writer_pretty(&mut out, &info)?;

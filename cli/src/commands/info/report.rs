@@ -3,10 +3,10 @@
 use std::io::{self, Write};
 
 use indicatif::HumanBytes;
+use ptcorr_hosted::text::counted;
 
 use super::Info;
 use super::facts::{Event, Facts, IntelPt, Machine, QueueFacts, TraceFacts};
-use crate::text::counted;
 
 pub(super) fn write(info: &Info, out: &mut impl Write) -> io::Result<()> {
     let (input, size) = (&info.input, HumanBytes(info.bytes));

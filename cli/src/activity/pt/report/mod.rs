@@ -4,6 +4,8 @@ mod text;
 
 use std::cmp::Reverse;
 
+use ptcorr_hosted::input::Owner;
+use ptcorr_hosted::text::Hex;
 use serde::Serialize;
 
 use super::events::reason_name;
@@ -13,8 +15,6 @@ use super::survey::{Findings, Gaps};
 use super::time_base::TimeBase;
 use crate::activity::distribution::Summary;
 use crate::activity::layout::{Unit, per_second, seconds};
-use crate::input::Owner;
-use crate::text::Hex;
 
 /// `perf script` is given this much more on each side, so that it shows the transitions themselves.
 const MARGIN_NS: u64 = 1000;

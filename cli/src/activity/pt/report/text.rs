@@ -2,9 +2,10 @@
 
 use std::io::{self, Write};
 
+use ptcorr_hosted::text::counted;
+
 use super::{ExitFigures, Figures, LongExit, Report, VmReport};
 use crate::activity::layout::{self, Unit, headings, percent, show_rate, table};
-use crate::text::counted;
 
 const EXIT_HEADINGS: [&str; 6] = ["exits", "per s", "median", "p99", "max", "unresolved"];
 

@@ -22,7 +22,7 @@ static OBLIGATIONS: Mutex<Obligations> = Mutex::new(Obligations { scratch: Vec::
 static RECEIVED: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
 /// Makes a write past `ulimit -f` fail like any other, where by default it kills the process.
-pub(crate) fn survive_file_size_limit() {
+pub fn survive_file_size_limit() {
     static ONCE: Once = Once::new();
     // Without the handler the process dies, which loses nothing either.
     ONCE.call_once(|| _ = flag::register(SIGXFSZ, Arc::new(AtomicBool::new(false))));

@@ -9,8 +9,10 @@ const MAX_PADDING: usize = 7;
 
 /// What a ring followed.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
-pub(crate) enum Owner {
+pub enum Owner {
+    /// The CPU with this number.
     Cpu(u32),
+    /// The thread with this ID.
     Thread(u32),
 }
 
@@ -25,27 +27,33 @@ impl fmt::Display for Owner {
 
 /// Where a buffer's first byte lies.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) enum Place {
+pub enum Place {
     /// At this offset of the file with this index in [`Input::files`](super::Input::files).
-    File { file: u32, offset: u64 },
+    File {
+        /// The index of the file.
+        file: u32,
+        /// The offset in it.
+        offset: u64,
+    },
     /// Inside compressed records, where it cannot be rewritten.
     Compressed,
 }
 
 /// A stretch of trace with no gap inside.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Buffer<'a> {
+pub struct Buffer<'a> {
     /// The trace. perf's padding is gone where the true length is known, which is never in a snapshot.
-    pub(crate) bytes: &'a [u8],
-    pub(crate) place: Place,
+    pub bytes: &'a [u8],
+    /// Where it lies.
+    pub place: Place,
     /// The AUX offset of its first byte; 0 in a sample.
-    pub(crate) aux_offset: u64,
+    pub aux_offset: u64,
     /// The host's TSC shortly after its last byte was written, or 0 if that is unknown.
-    pub(crate) reference: u64,
+    pub reference: u64,
     /// The file ends inside it.
-    pub(crate) cut: bool,
+    pub cut: bool,
     /// Trace was lost between the buffer before and this one. Never set if [`Queue::overlapping`].
-    pub(crate) lost_before: bool,
+    pub lost_before: bool,
 }
 
 impl Buffer<'_> {
@@ -81,13 +89,14 @@ impl Buffer<'_> {
 
 /// The trace of one CPU or thread.
 #[derive(Debug)]
-pub(crate) struct Queue<'a> {
-    pub(crate) owner: Owner,
+pub struct Queue<'a> {
+    /// What the ring followed.
+    pub owner: Owner,
     /// The buffers are snapshots or samples: each may repeat the end of the one before, or follow a gap.
     /// Otherwise each continues the one before, even inside a packet, unless it says `lost_before`.
-    pub(crate) overlapping: bool,
+    pub overlapping: bool,
     /// None is empty.
-    pub(crate) buffers: Vec<Buffer<'a>>,
+    pub buffers: Vec<Buffer<'a>>,
 }
 
 /// What the AUX records say about one ring.

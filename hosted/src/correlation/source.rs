@@ -15,34 +15,39 @@ use crate::input::{Input, Owner, Place, Recording};
 const RAW_PROBE_BYTES: usize = 128 << 20;
 
 /// The trace of one CPU or thread.
-pub(crate) struct SourceQueue {
+pub struct SourceQueue {
     /// `None` for a raw stream.
-    pub(crate) owner: Option<Owner>,
+    pub owner: Option<Owner>,
     /// Indices into [`Source::buffers`].
-    pub(crate) buffers: Range<usize>,
+    pub buffers: Range<usize>,
 }
 
-pub(crate) struct Source<'a> {
-    pub(crate) input: &'a Input,
+/// The PT trace of a recording or a raw stream.
+pub struct Source<'a> {
+    /// Its files.
+    pub input: &'a Input,
     /// `None` for a raw stream.
-    pub(crate) recording: Option<Recording<'a>>,
-    pub(crate) config: Config,
-    pub(crate) queues: Vec<SourceQueue>,
-    pub(crate) buffers: Vec<Buffer<'a>>,
+    pub recording: Option<Recording<'a>>,
+    /// How it was recorded.
+    pub config: Config,
+    /// CPUs in order, then threads.
+    pub queues: Vec<SourceQueue>,
+    /// The buffers of every queue.
+    pub buffers: Vec<Buffer<'a>>,
     /// The end of the buffers' positions.
     pub(super) end: u64,
     places: Vec<Place>,
 }
 
 /// Whether the bytes hold a PSB with sound packets up to its PSBEND.
-pub(crate) fn is_raw_pt(bytes: &[u8]) -> bool {
+pub fn is_raw_pt(bytes: &[u8]) -> bool {
     let probe = &bytes[..bytes.len().min(RAW_PROBE_BYTES)];
     Decoder::new().packets(probe).flatten().any(|decoded| decoded.packet == Packet::PsbEnd)
 }
 
 impl<'a> Source<'a> {
     /// Opens any PT trace.
-    pub(crate) fn new(input: &'a Input, timing: &TimingOptions) -> Result<Self> {
+    pub fn new(input: &'a Input, timing: &TimingOptions) -> Result<Self> {
         let mut source = if input.is_perf_data() {
             Self::from_recording(Recording::new(input)?)?
         } else {
@@ -56,13 +61,14 @@ impl<'a> Source<'a> {
     }
 
     /// Also refuses a recording that was made without timestamps.
-    pub(crate) fn timed(input: &'a Input, timing: &TimingOptions) -> Result<Self> {
+    pub fn timed(input: &'a Input, timing: &TimingOptions) -> Result<Self> {
         let source = Self::new(input, timing)?;
         source.recording.as_ref().map(Recording::timed_intel_pt).transpose()?;
         Ok(source)
     }
 
-    pub(crate) fn from_recording(recording: Recording<'a>) -> Result<Self> {
+    /// Fails if the recording has no PT trace.
+    pub fn from_recording(recording: Recording<'a>) -> Result<Self> {
         let config = config_of(&recording, &recording.intel_pt()?);
         let (mut queues, mut buffers, mut places) = (Vec::new(), Vec::new(), Vec::new());
         for (number, queue) in (0..).zip(&recording.queues) {
@@ -106,12 +112,12 @@ impl<'a> Source<'a> {
     }
 
     /// The size of the trace, without what snapshots repeat.
-    pub(crate) fn trace_bytes(&self) -> u64 {
+    pub fn trace_bytes(&self) -> u64 {
         self.buffers.iter().map(|buffer| buffer.fresh().len() as u64).sum()
     }
 
     /// Where a byte of a buffer lies.
-    pub(crate) fn place(&self, buffer: usize, within: u64) -> Place {
+    pub fn place(&self, buffer: usize, within: u64) -> Place {
         match self.places[buffer] {
             Place::File { file, offset } => Place::File { file, offset: offset + within },
             Place::Compressed => Place::Compressed,
@@ -133,12 +139,13 @@ impl<'a> Source<'a> {
         }
     }
 
-    pub(crate) fn owner_of(&self, buffer: usize) -> Option<Owner> {
+    /// The CPU or thread of a buffer.
+    pub fn owner_of(&self, buffer: usize) -> Option<Owner> {
         self.queues[self.queues.partition_point(|queue| queue.buffers.end <= buffer)].owner
     }
 
     /// perf's time for a host TSC, where the recording allows.
-    pub(crate) fn nanoseconds(&self, tsc: u64) -> Option<u64> {
+    pub fn nanoseconds(&self, tsc: u64) -> Option<u64> {
         Some(self.recording.as_ref()?.time_conv?.to_ns(tsc))
     }
 }

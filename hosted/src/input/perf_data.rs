@@ -13,29 +13,34 @@ use crate::text::counted;
 const MAX_TRAILING_TEXT: usize = 4096;
 
 /// A record, with what it takes to understand it.
-pub(crate) struct Entry<'r> {
-    pub(crate) record: Record<'r>,
+pub struct Entry<'r> {
+    /// The record.
+    pub record: Record<'r>,
     /// Its index in [`Input::files`].
-    pub(crate) file: u32,
+    pub file: u32,
     /// It came out of compressed records, so its offsets count in the expanded stream.
-    pub(crate) compressed: bool,
+    pub compressed: bool,
     /// For a kernel record, its event's index and attr.
-    pub(crate) event: Option<(usize, &'r Attr)>,
+    pub event: Option<(usize, &'r Attr)>,
     /// Its time, CPU and thread.
-    pub(crate) id: SampleId,
+    pub id: SampleId,
 }
 
 /// The header and events of a perf.data.
-pub(crate) struct PerfData<'a> {
-    pub(crate) input: &'a Input,
-    pub(crate) header: File<'a>,
-    pub(crate) attrs: Vec<Attr>,
+pub struct PerfData<'a> {
+    /// Its files.
+    pub input: &'a Input,
+    /// The main file.
+    pub header: File<'a>,
+    /// Each event, in order.
+    pub attrs: Vec<Attr>,
     /// Each event ID with its index in `attrs`, sorted.
     ids: Vec<(u64, u32)>,
 }
 
 impl<'a> PerfData<'a> {
-    pub(crate) fn new(input: &'a Input) -> Result<Self> {
+    /// Reads the header.
+    pub fn new(input: &'a Input) -> Result<Self> {
         let header = File::parse(input.bytes()).map_err(|error| explain_header(input, error))?;
         let attrs = header.events().map(|event| event.attr).collect();
         let mut ids = Vec::with_capacity(header.events().map(|event| event.ids.len()).sum());
@@ -47,13 +52,13 @@ impl<'a> PerfData<'a> {
     }
 
     /// The text of a feature section.
-    pub(crate) fn feature_text(&self, id: u32) -> Option<&'a [u8]> {
+    pub fn feature_text(&self, id: u32) -> Option<&'a [u8]> {
         self.header.feature(id)?.text()
     }
 
     /// Visits every whole record, and any whose payload is cut short, in file order. That is time order only
     /// within one CPU or thread. Returns a sentence for each thing that is missing; fails on damage.
-    pub(crate) fn walk(&self, mut visit: impl FnMut(&Entry<'_>) -> Result<()>) -> Result<Vec<String>> {
+    pub fn walk(&self, mut visit: impl FnMut(&Entry<'_>) -> Result<()>) -> Result<Vec<String>> {
         let mut missing = Vec::from_iter(match self.header.completeness() {
             Completeness::Unfinished => Some(
                 "the recorder did not finish (the data size is 0): the last records and the machine's \

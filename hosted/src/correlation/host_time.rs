@@ -8,21 +8,22 @@ use super::{Correlation, SourceQueue};
 const PIECE_BYTES: usize = 64 << 10;
 
 /// Some of a queue's trace, patched. It may start or end inside a packet.
-pub(crate) struct Piece<'c> {
-    pub(crate) bytes: Vec<u8>,
+pub struct Piece<'c> {
+    /// The trace.
+    pub bytes: Vec<u8>,
     /// The position of its first byte. Positions run on from piece to piece, except across a gap.
-    pub(crate) position: u64,
+    pub position: u64,
     /// It does not continue the piece before. False for a queue's first.
-    pub(crate) gap_before: bool,
+    pub gap_before: bool,
     /// A full host TSC from shortly after it, if the recording has one.
-    pub(crate) reference: Option<u64>,
+    pub reference: Option<u64>,
     /// The positions in it at which the payload of an unsolved TSC starts, one byte into its packet.
-    pub(crate) unsolved_tscs: &'c [u64],
+    pub unsolved_tscs: &'c [u64],
 }
 
 impl Correlation<'_> {
     /// The queue's trace in order, without what snapshots repeat.
-    pub(crate) fn pieces(&self, queue: &SourceQueue) -> impl Iterator<Item = Piece<'_>> + use<'_> {
+    pub fn pieces(&self, queue: &SourceQueue) -> impl Iterator<Item = Piece<'_>> + use<'_> {
         let first = queue.buffers.start;
         queue.buffers.clone().flat_map(move |index| {
             let buffer: &Buffer<'_> = &self.source.buffers[index];

@@ -1,12 +1,15 @@
-//! Small pieces of output that every command shares.
+//! Values as they appear in messages and reports.
 
 use std::fmt::{self, Display, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
+use ptcorr_core::correlate::GuestClock;
 use serde::{Serialize, Serializer};
 
 /// A 64-bit value as `0x...`; a string in JSON, whose readers often round large numbers.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub(crate) struct Hex(pub(crate) u64);
+pub struct Hex(pub u64);
 
 impl Display for Hex {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -22,7 +25,7 @@ impl Serialize for Hex {
 
 /// Bytes from a recording, shown so that they cannot control a terminal.
 #[derive(Clone, Copy)]
-pub(crate) struct Escaped<'a>(pub(crate) &'a [u8]);
+pub struct Escaped<'a>(pub &'a [u8]);
 
 impl Display for Escaped<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -40,6 +43,20 @@ impl Display for Escaped<'_> {
 }
 
 /// `1 buffer`, `2 buffers`.
-pub(crate) fn counted(count: u64, noun: &str) -> String {
+pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// A path as it is shown in a message.
+pub fn shown(path: &Path) -> String {
+    Escaped(path.as_os_str().as_bytes()).to_string()
+}
+
+/// A clock in the syntax of `--offsets`.
+pub fn clock_text(clock: GuestClock) -> String {
+    if clock.is_scaled() {
+        format!("{:#x}*{:#x}", clock.offset(), clock.multiplier())
+    } else {
+        Hex(clock.offset()).to_string()
+    }
 }

@@ -6,7 +6,7 @@ use crate::input::Input;
 
 /// New bytes for one place. Edits sort by file, then by offset.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub(crate) struct Edit {
+pub struct Edit {
     pub(super) file: u32,
     pub(super) offset: u64,
     bytes: [u8; 8],
@@ -17,7 +17,7 @@ const _: () = assert!(size_of::<Edit>() <= 24);
 
 impl Edit {
     /// `file` is an index into [`Input::files`], and `bytes` are at most 8.
-    pub(crate) fn new(file: u32, offset: u64, bytes: &[u8]) -> Self {
+    pub fn new(file: u32, offset: u64, bytes: &[u8]) -> Self {
         let mut edit = Self { file, offset, bytes: [0; 8], length: bytes.len() as u8 };
         edit.bytes[..bytes.len()].copy_from_slice(bytes);
         edit

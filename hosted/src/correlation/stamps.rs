@@ -10,7 +10,6 @@ use ptcorr_core::correlate::{self, Config, Found, Stamp};
 use ptcorr_core::packet::Damage;
 
 use super::{Options, Source};
-use crate::progress;
 
 /// Pieces do not depend on the number of threads, so neither does any result.
 const PIECE_BYTES: u64 = 2 << 20;
@@ -38,7 +37,8 @@ struct Gathered {
 
 pub(super) fn find(source: &Source<'_>, config: &Config, options: &Options) -> Result<Scanned> {
     let pieces = source.end.div_ceil(PIECE_BYTES);
-    let bar = progress::bar(if config.verify { "Verifying" } else { "Scanning" }, source.end);
+    let task = if config.verify { "Verifying" } else { "Scanning" };
+    let progress = options.progress.map(|start| start(task, source.end));
     let (taken, gathered) = (AtomicU64::new(0), Mutex::new(Gathered::default()));
     let work = || {
         while let piece = taken.fetch_add(1, Ordering::Relaxed)
@@ -50,7 +50,7 @@ pub(super) fn find(source: &Source<'_>, config: &Config, options: &Options) -> R
             if options.report_only {
                 source.release(&positions);
             }
-            bar.inc(PIECE_BYTES);
+            progress.iter().for_each(|advance| advance(PIECE_BYTES));
             if gathered.lock().unwrap_or_else(PoisonError::into_inner).add(piece, scanned) > MAX_STAMPS {
                 break;
             }

@@ -11,22 +11,17 @@ mod journal;
 mod undo_file;
 
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-pub(crate) use copy::PatchedCopy;
-pub(crate) use edit::Edit;
-pub(crate) use file::OutputFile;
-pub(crate) use folder::OutputFolder;
-pub(crate) use in_place::{InPlace, refuse_if_interrupted, undo};
-pub(crate) use interrupt::survive_file_size_limit;
+pub use copy::PatchedCopy;
+pub use edit::Edit;
+pub use file::OutputFile;
+pub use folder::OutputFolder;
+pub(crate) use in_place::refuse_if_interrupted;
+pub use in_place::{InPlace, undo};
+pub use interrupt::survive_file_size_limit;
 
-use crate::text::Escaped;
-
-/// A path as it is shown in a message.
-pub(crate) fn shown(path: &Path) -> String {
-    Escaped(path.as_os_str().as_bytes()).to_string()
-}
+use crate::text::shown;
 
 /// Says that `path` could not be written, why, and what to do.
 fn write_error(path: &Path, error: &io::Error) -> io::Error {

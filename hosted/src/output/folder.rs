@@ -17,7 +17,7 @@ use super::shown;
 use crate::input::Input;
 
 /// An output folder that has a hidden name until [`commit`](Self::commit).
-pub(crate) struct OutputFolder {
+pub struct OutputFolder {
     pub(super) destination: Destination,
     pub(super) scratch: Scratch,
 }
@@ -27,7 +27,7 @@ impl OutputFolder {
     ///
     /// An empty folder may be there already. With `overwrite` it may also hold entries that `is_ours` takes
     /// for those of an earlier run, but no others: a slip must not cost someone their home folder.
-    pub(crate) fn create(
+    pub fn create(
         path: &Path,
         input: &Input,
         overwrite: bool,
@@ -55,18 +55,18 @@ impl OutputFolder {
     }
 
     /// Makes a new file in the folder. It is not buffered.
-    pub(crate) fn create_file(&self, name: impl AsRef<Path>) -> Result<File> {
+    pub fn create_file(&self, name: impl AsRef<Path>) -> Result<File> {
         let created = create_new(&self.scratch.path().join(name), self.destination.mode);
         Ok(created.map_err(|error| self.write_error(&error))?)
     }
 
     /// Adds the folder's name, and what to do, to an error from writing one of its files.
-    pub(crate) fn write_error(&self, error: &io::Error) -> io::Error {
+    pub fn write_error(&self, error: &io::Error) -> io::Error {
         self.destination.error(error)
     }
 
     /// Makes all in the folder durable and gives it its name.
-    pub(crate) fn commit(self) -> Result<()> {
+    pub fn commit(self) -> Result<()> {
         Ok(self.publish().map_err(|error| self.write_error(&error))?)
     }
 

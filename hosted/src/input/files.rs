@@ -15,13 +15,13 @@ use ptcorr_core::perf_data;
 
 use super::map::{self, map_file};
 use super::spool::Spool;
-use crate::output::{self, shown};
+use crate::text::shown;
 
 /// The name of the perf.data inside a folder that perf recorded.
-pub(crate) const MAIN_FILE: &str = "data";
+pub const MAIN_FILE: &str = "data";
 
 /// Whether a file of a folder holds bare records, as the `data.N` of `perf record --threads` do.
-pub(crate) fn is_record_file(name: &OsStr) -> bool {
+pub fn is_record_file(name: &OsStr) -> bool {
     record_file_number(name).is_some()
 }
 
@@ -39,10 +39,11 @@ pub(crate) enum Access {
 }
 
 /// One mapped file of an [`Input`].
-pub(crate) struct InputFile {
+pub struct InputFile {
     /// Its name within the folder; empty for a lone file.
-    pub(crate) name: PathBuf,
-    pub(crate) handle: File,
+    pub name: PathBuf,
+    /// It holds the lock.
+    pub handle: File,
     map: Mmap,
 }
 
@@ -51,17 +52,19 @@ impl InputFile {
         Ok(Self { name, map: map_file(&handle)?, handle })
     }
 
-    pub(crate) fn bytes(&self) -> &[u8] {
+    /// Its contents.
+    pub fn bytes(&self) -> &[u8] {
         &self.map
     }
 
-    pub(crate) fn release(&self, range: Range<usize>) {
+    /// Says that these bytes are unlikely to be read again.
+    pub fn release(&self, range: Range<usize>) {
         map::release(&self.map, range);
     }
 }
 
 /// What the user named as IN: a file, a folder or `-`. It stays locked while this lives.
-pub(crate) struct Input {
+pub struct Input {
     path: PathBuf,
     /// Where it lies, with links resolved; `None` for a stream.
     location: Option<PathBuf>,
@@ -75,16 +78,8 @@ pub(crate) struct Input {
 }
 
 impl Input {
-    /// Opens for reading. Refuses an empty input, and one that an in-place run is changing or left half done.
-    pub(crate) fn open(path: &Path) -> Result<Self> {
-        let input = Self::open_for(path, Access::Shared)?;
-        output::refuse_if_interrupted(&input)?;
-        Ok(input)
-    }
-
     /// Opens without regard to any undo file.
     pub(crate) fn open_for(path: &Path, access: Access) -> Result<Self> {
-        output::survive_file_size_limit();
         let mut input = Self {
             path: path.to_owned(),
             location: None,
@@ -154,55 +149,57 @@ impl Input {
     }
 
     /// The path as the user gave it.
-    pub(crate) fn path(&self) -> &Path {
+    pub fn path(&self) -> &Path {
         &self.path
     }
 
     /// What to call it in a message.
-    pub(crate) fn name(&self) -> String {
+    pub fn name(&self) -> String {
         if self.path == Path::new("-") { "standard input".to_owned() } else { shown(&self.path) }
     }
 
     /// What to call one of its [`files`](Self::files) in a message.
-    pub(crate) fn file_name(&self, file: u32) -> String {
+    pub fn file_name(&self, file: u32) -> String {
         if self.is_folder { shown(&self.path.join(&self.files[file as usize].name)) } else { self.name() }
     }
 
     /// The contents of the main file.
-    pub(crate) fn bytes(&self) -> &[u8] {
+    pub fn bytes(&self) -> &[u8] {
         self.files[0].bytes()
     }
 
     /// The length of all its [`files`](Self::files), which is what the progress of writing counts up to.
-    pub(crate) fn size(&self) -> u64 {
+    pub fn size(&self) -> u64 {
         self.files.iter().map(|file| file.bytes().len() as u64).sum()
     }
 
-    pub(crate) fn is_perf_data(&self) -> bool {
+    /// Whether it starts as a perf.data does.
+    pub fn is_perf_data(&self) -> bool {
         perf_data::File::has_magic(self.bytes())
     }
 
-    pub(crate) fn is_folder(&self) -> bool {
+    /// Whether it is a folder that perf recorded.
+    pub fn is_folder(&self) -> bool {
         self.is_folder
     }
 
     /// Its absolute path without links, unless it is a stream.
-    pub(crate) fn location(&self) -> Option<&Path> {
+    pub fn location(&self) -> Option<&Path> {
         self.location.as_deref()
     }
 
     /// The files that hold records. The main one has index 0.
-    pub(crate) fn files(&self) -> &[InputFile] {
+    pub fn files(&self) -> &[InputFile] {
         &self.files
     }
 
     /// Gives up the mappings, so that the files may be written. The handles keep the locks.
-    pub(crate) fn into_handles(self) -> Vec<File> {
+    pub fn into_handles(self) -> Vec<File> {
         self.files.into_iter().map(|file| file.handle).collect()
     }
 
     /// Lets `write` change the files while they are unmapped but still locked.
-    pub(crate) fn rewritten(mut self, write: impl FnOnce(&[File]) -> io::Result<()>) -> io::Result<Self> {
+    pub fn rewritten(mut self, write: impl FnOnce(&[File]) -> io::Result<()>) -> io::Result<Self> {
         let (names, handles): (Vec<_>, Vec<_>) = self.files.drain(..).map(|it| (it.name, it.handle)).unzip();
         write(&handles)?;
         let files = names.into_iter().zip(handles).map(|(name, handle)| InputFile::new(name, handle));

@@ -6,9 +6,8 @@ use anyhow::Result;
 use ptcorr_core::perf_data::{
     Arch, AuxtraceInfo, Body, Branch, Feature, RecordKind, Registers, Sample, Task,
 };
-
-use super::{Entry, Input, PerfData};
-use crate::text::Escaped;
+use ptcorr_hosted::input::{Entry, Input, PerfData};
+use ptcorr_hosted::text::Escaped;
 
 /// Lists the records in file order, a line each, with a sample's long fields on further lines.
 ///

@@ -20,14 +20,16 @@ const CHUNK: usize = 256 << 10;
 const WRITE_BACK: u64 = 8 << 20;
 
 /// The OUT of `correlate -o`: a file, or a folder if the input is one.
-pub(crate) enum PatchedCopy {
+pub enum PatchedCopy {
+    /// The copy of a file.
     File(OutputFile),
+    /// The copy of a folder.
     Folder(OutputFolder),
 }
 
 impl PatchedCopy {
     /// Checks `path`. This is cheap: call it before the long work. Dropping the result leaves nothing.
-    pub(crate) fn create(path: &Path, input: &Input, overwrite: bool) -> Result<Self> {
+    pub fn create(path: &Path, input: &Input, overwrite: bool) -> Result<Self> {
         if !input.is_folder() {
             return OutputFile::create(path, input, overwrite).map(Self::File);
         }
@@ -42,7 +44,7 @@ impl PatchedCopy {
     }
 
     /// Writes the copy. `edits` are sorted. `progress` gets each count of the input's bytes that is done.
-    pub(crate) fn write(self, input: &Input, edits: &[Edit], mut progress: impl FnMut(u64)) -> Result<()> {
+    pub fn write(self, input: &Input, edits: &[Edit], mut progress: impl FnMut(u64)) -> Result<()> {
         edit::check(edits, input)?;
         match self {
             Self::File(output) => {

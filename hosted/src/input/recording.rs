@@ -10,41 +10,47 @@ use super::{Input, PerfData, Place, Queue};
 use crate::text::counted;
 
 /// The kind of AUX trace in a recording.
-pub(crate) enum Trace<'a> {
+pub enum Trace<'a> {
+    /// There is no AUXTRACE_INFO record.
     None,
+    /// Intel PT.
     IntelPt {
+        /// What was turned on.
         config: PtConfig,
+        /// Its AUXTRACE_INFO record.
         info: PtInfo<'a>,
     },
+    /// Arm CoreSight.
     CoreSight(CsEtmInfo<'a>),
     /// Another `PERF_AUXTRACE_*` type.
     Other(u32),
 }
 
 /// What one pass over the records shows. It reads no trace.
-pub(crate) struct Recording<'a> {
+pub struct Recording<'a> {
     /// The header and events, and the way to walk the sideband.
-    pub(crate) data: PerfData<'a>,
-    pub(crate) trace: Trace<'a>,
+    pub data: PerfData<'a>,
+    /// Its kind of trace.
+    pub trace: Trace<'a>,
     /// Between the TSC and perf's time.
-    pub(crate) time_conv: Option<TimeConv>,
+    pub time_conv: Option<TimeConv>,
     /// The processor, if it is Intel's and the recording says.
-    pub(crate) cpu_model: Option<CpuModel>,
+    pub cpu_model: Option<CpuModel>,
     /// The earliest and latest nonzero time of a kernel record, in nanoseconds.
-    pub(crate) time_range: Option<(u64, u64)>,
+    pub time_range: Option<(u64, u64)>,
     /// A sentence for each thing that a cut or unfinished file lacks.
-    pub(crate) missing: Vec<String>,
+    pub missing: Vec<String>,
     /// CPUs in order, then threads.
-    pub(crate) queues: Vec<Queue<'a>>,
+    pub queues: Vec<Queue<'a>>,
     /// How many AUX records flag lost trace.
-    pub(crate) losses: u64,
+    pub losses: u64,
     /// CoreSight trace IDs by CPU, as AUX_OUTPUT_HW_ID records give them.
     hardware_ids: BTreeMap<u32, u8>,
 }
 
 impl<'a> Recording<'a> {
     /// Succeeds on any sound perf.data, with or without trace.
-    pub(crate) fn new(input: &'a Input) -> Result<Self> {
+    pub fn new(input: &'a Input) -> Result<Self> {
         let data = PerfData::new(input)?;
         let mut survey = Survey::new(input);
         let mut missing = data.walk(|entry| survey.visit(entry))?;
@@ -87,7 +93,7 @@ impl<'a> Recording<'a> {
     }
 
     /// The Intel PT configuration, or why there is no PT trace to read.
-    pub(crate) fn intel_pt(&self) -> Result<PtConfig> {
+    pub fn intel_pt(&self) -> Result<PtConfig> {
         let name = self.data.input.name();
         let cut = self.missing.first().map(|missing| format!(" ({missing})")).unwrap_or_default();
         match self.trace {
@@ -113,7 +119,7 @@ impl<'a> Recording<'a> {
     }
 
     /// As [`intel_pt`](Self::intel_pt), for work that needs timestamps.
-    pub(crate) fn timed_intel_pt(&self) -> Result<PtConfig> {
+    pub fn timed_intel_pt(&self) -> Result<PtConfig> {
         let (config, name) = (self.intel_pt()?, self.data.input.name());
         ensure!(
             config.tsc,
@@ -123,7 +129,7 @@ impl<'a> Recording<'a> {
     }
 
     /// Fails, with the reason, if some trace cannot be changed where it lies.
-    pub(crate) fn check_rewritable(&self) -> Result<()> {
+    pub fn check_rewritable(&self) -> Result<()> {
         let mut buffers = self.queues.iter().flat_map(|queue| &queue.buffers);
         ensure!(
             buffers.all(|buffer| buffer.place != Place::Compressed),
@@ -135,12 +141,12 @@ impl<'a> Recording<'a> {
     }
 
     /// The TSC of the earliest kernel record that has a time.
-    pub(crate) fn earliest_tsc(&self) -> Option<u64> {
+    pub fn earliest_tsc(&self) -> Option<u64> {
         Some(self.time_conv?.to_tsc(self.time_range?.0))
     }
 
     /// Each CoreSight source's CPU and trace ID.
-    pub(crate) fn coresight_trace_ids(&self) -> BTreeMap<u32, u8> {
+    pub fn coresight_trace_ids(&self) -> BTreeMap<u32, u8> {
         let Trace::CoreSight(info) = &self.trace else { return BTreeMap::new() };
         let configured = info.sources().map(|source| (source.cpu, source.trace_id));
         configured.chain(self.hardware_ids.clone()).collect()

@@ -10,16 +10,17 @@ use ptcorr_core::perf_data::Body;
 use super::Source;
 use crate::input::{Entry, Owner};
 
-pub(crate) struct Vm {
+/// The vCPUs of one process, or of one clock.
+pub struct Vm {
     /// The process that ran it.
-    pub(crate) pid: Option<u32>,
+    pub pid: Option<u32>,
     /// By vCPU and then by time. Each has a clock.
-    pub(crate) stretches: Vec<Stretch>,
+    pub stretches: Vec<Stretch>,
 }
 
 impl Vm {
     /// The VMCS of each vCPU, in order.
-    pub(crate) fn vcpus(&self) -> Vec<u64> {
+    pub fn vcpus(&self) -> Vec<u64> {
         let mut vcpus: Vec<u64> = self.stretches.iter().filter_map(|stretch| stretch.vmcs).collect();
         vcpus.dedup();
         vcpus

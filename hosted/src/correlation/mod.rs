@@ -10,15 +10,14 @@ use anyhow::{Result, bail, ensure};
 use ptcorr_core::correlate::{self, Buffer, ClockSlot, Contradiction, Patch, Stretch, Summary};
 use ptcorr_core::packet::Fault;
 
-pub(crate) use host_time::Piece;
-pub(crate) use options::{Offsets, Options, TimingOptions, parse_offsets};
-pub(crate) use source::{Source, SourceQueue, is_raw_pt};
-pub(crate) use vms::Vm;
+pub use host_time::Piece;
+pub use options::{Options, Progress, TimingOptions};
+pub use source::{Source, SourceQueue, is_raw_pt};
+pub use vms::Vm;
 
-use crate::commands::Outcome;
 use crate::input::{Input, Owner, Place};
 use crate::output::Edit;
-use crate::report::clock_text;
+use crate::text::clock_text;
 
 /// Room for the clocks of 1024 vCPUs that each change their offset many times.
 const MAX_CLOCKS: usize = 1 << 14;
@@ -30,24 +29,33 @@ const USUAL_CLOCKS: usize = 1 << 11;
 const ALWAYS_VERIFY_BELOW: u64 = 16 << 20;
 
 /// A bad packet.
-pub(crate) struct DamageAt {
-    pub(crate) owner: Option<Owner>,
-    pub(crate) place: Place,
-    pub(crate) fault: Fault,
+pub struct DamageAt {
+    /// Whose trace it is in; `None` in a raw stream.
+    pub owner: Option<Owner>,
+    /// Where it lies.
+    pub place: Place,
+    /// What is wrong with it.
+    pub fault: Fault,
 }
 
-pub(crate) struct Correlation<'a> {
-    pub(crate) source: Source<'a>,
-    pub(crate) summary: Summary,
-    pub(crate) vms: Vec<Vm>,
+/// A trace with its guest clocks solved.
+pub struct Correlation<'a> {
+    /// The trace.
+    pub source: Source<'a>,
+    /// The counts of stamps.
+    pub summary: Summary,
+    /// The VMs whose clocks are known.
+    pub vms: Vec<Vm>,
     /// Stretches that belong to no known VM: unsolved stamps, and those that only their own TMA solved.
-    pub(crate) loose: Vec<Stretch>,
+    pub loose: Vec<Stretch>,
     /// The first few bad packets, and how many there are.
-    pub(crate) damage: Vec<DamageAt>,
-    pub(crate) damage_count: u64,
+    pub damage: Vec<DamageAt>,
+    /// How many bad packets there are.
+    pub damage_count: u64,
     /// Every packet was walked, so all damage is known.
-    pub(crate) verified: bool,
-    pub(crate) has_given_offsets: bool,
+    pub verified: bool,
+    /// Some offset was given.
+    pub has_given_offsets: bool,
     /// For each buffer.
     patches: Vec<Vec<Patch>>,
     /// The positions of the unsolved TSC packets, in order.
@@ -56,12 +64,13 @@ pub(crate) struct Correlation<'a> {
 
 impl<'a> Correlation<'a> {
     /// Fails if the input has no timed PT trace, or contradicts a given offset.
-    pub(crate) fn new(input: &'a Input, options: &Options) -> Result<Self> {
+    pub fn new(input: &'a Input, options: &Options) -> Result<Self> {
         Self::of(Source::timed(input, &options.timing)?, options)
     }
 
-    pub(crate) fn of(source: Source<'a>, options: &Options) -> Result<Self> {
-        let given = options.given();
+    /// Solves a trace that is open already.
+    pub fn of(source: Source<'a>, options: &Options) -> Result<Self> {
+        let given = &options.offsets;
         let mut config = source.config;
         config.trust_offsets = options.trust_offsets;
         config.verify = options.verify || source.trace_bytes() < ALWAYS_VERIFY_BELOW;
@@ -69,7 +78,7 @@ impl<'a> Correlation<'a> {
             let mut found = stamps::find(&source, &config, options)?;
             let room = if config.verify { MAX_CLOCKS } else { USUAL_CLOCKS };
             let mut clocks = vec![ClockSlot::EMPTY; (found.stamps.len() + given.len()).min(room)];
-            let solution = correlate::solve(&config, &given, &mut found.stamps, &mut clocks);
+            let solution = correlate::solve(&config, given, &mut found.stamps, &mut clocks);
             let summary = solution.summary();
             if !config.verify && (summary.wants_verify || summary.table_full || found.damage_count > 0) {
                 config.verify = true;
@@ -113,12 +122,8 @@ impl<'a> Correlation<'a> {
         }
     }
 
-    pub(crate) fn outcome(&self) -> Outcome {
-        if self.summary.unsolved > 0 { Outcome::Unsolved } else { Outcome::Done }
-    }
-
     /// The changes to the input's files, in order. Trace in compressed records has none.
-    pub(crate) fn edits(&self) -> Vec<Edit> {
+    pub fn edits(&self) -> Vec<Edit> {
         let mut edits = Vec::with_capacity(self.patches.iter().map(Vec::len).sum());
         for (buffer, patches) in self.patches.iter().enumerate() {
             for patch in patches {

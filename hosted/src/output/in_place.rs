@@ -15,16 +15,9 @@ use ptcorr_core::perf_data::{self, Feature};
 use super::destination::{Destination, sync_folder};
 use super::interrupt::Deferred;
 use super::journal::{self, Applied, Direction};
-use super::undo_file::UndoFile;
+use super::undo_file::{UndoFile, undo_path};
 use super::{Edit, OutputFile, edit, shown, write_error};
 use crate::input::{Access, Input, MAIN_FILE};
-
-/// Where the undo file of the recording at `location` lies.
-pub(super) fn undo_path(location: &Path) -> PathBuf {
-    let mut path = location.as_os_str().to_owned();
-    path.push(".ptcorr-undo");
-    path.into()
-}
 
 /// Fails if an in-place run stopped part way through the input, which then mixes two kinds of time.
 pub(crate) fn refuse_if_interrupted(input: &Input) -> Result<()> {
@@ -34,7 +27,7 @@ pub(crate) fn refuse_if_interrupted(input: &Input) -> Result<()> {
     if let Some(folder) = location.parent().filter(|_| location.ends_with(MAIN_FILE))
         && unfinished(folder).is_some()
     {
-        Input::open(folder)?;
+        refuse_if_interrupted(&Input::open_for(folder, Access::Shared)?)?;
     }
     let Some(file) = unfinished(location) else { return Ok(()) };
     let undo = read_undo_file(&file, &undo_path(location))
@@ -118,7 +111,7 @@ fn remove_undo_file(path: &Path) -> io::Result<()> {
 }
 
 /// A recording that is locked for `--in-place`, and is consistent.
-pub(crate) struct InPlace {
+pub struct InPlace {
     input: Input,
     undo_path: PathBuf,
     earlier: Option<WayBack>,
@@ -126,8 +119,8 @@ pub(crate) struct InPlace {
 }
 
 impl InPlace {
-    /// Use this instead of [`Input::open`]. If an earlier run was interrupted, its changes are first taken back.
-    pub(crate) fn begin(path: &Path) -> Result<Self> {
+    /// Use this instead of [`open`](crate::open). If an earlier run was interrupted, its changes are first taken back.
+    pub fn begin(path: &Path) -> Result<Self> {
         let (mut input, undo_path) = open_exclusively(path)?;
         let mut earlier = WayBack::find(&undo_path, &input)?;
         let next_undo = OutputFile::at(Destination::chosen(&undo_path, earlier.is_some()))
@@ -147,7 +140,8 @@ impl InPlace {
         Ok(Self { input, undo_path, earlier, next_undo })
     }
 
-    pub(crate) fn input(&self) -> &Input {
+    /// The recording.
+    pub fn input(&self) -> &Input {
         &self.input
     }
 
@@ -155,7 +149,7 @@ impl InPlace {
     ///
     /// Returns the undo file, if the recording now differs from the original. After an error, the recording is
     /// the original or as this run found it, unless the error says otherwise.
-    pub(crate) fn apply(self, edits: &[Edit], mut progress: impl FnMut(u64)) -> Result<Option<PathBuf>> {
+    pub fn apply(self, edits: &[Edit], mut progress: impl FnMut(u64)) -> Result<Option<PathBuf>> {
         edit::check(edits, &self.input)?;
         if journal::changes_of(edits, &self.input).next().is_none() {
             return self.leave_as_it_is();
@@ -233,7 +227,7 @@ fn half_done(path: &Path) -> String {
 }
 
 /// Restores the original of a recording and removes its undo file. Returns how many bytes had been changed.
-pub(crate) fn undo(path: &Path) -> Result<u64> {
+pub fn undo(path: &Path) -> Result<u64> {
     let (input, undo_path) = open_exclusively(path)?;
     let name = input.name();
     let Some(way_back) = WayBack::find(&undo_path, &input)? else {

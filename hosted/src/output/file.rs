@@ -14,7 +14,7 @@ use super::interrupt::Scratch;
 use crate::input::Input;
 
 /// An output that has no name until [`commit`](Self::commit). It is not buffered, and its errors name it.
-pub(crate) struct OutputFile {
+pub struct OutputFile {
     pub(super) file: File,
     pub(super) destination: Destination,
     /// Its temporary name, on file systems where a file must have one.
@@ -23,7 +23,7 @@ pub(crate) struct OutputFile {
 
 impl OutputFile {
     /// Checks `path` and starts the file. This is cheap: call it before the long work.
-    pub(crate) fn create(path: &Path, input: &Input, overwrite: bool) -> Result<Self> {
+    pub fn create(path: &Path, input: &Input, overwrite: bool) -> Result<Self> {
         let destination = Destination::new(path, input, overwrite)?;
         if let Some(existing) = destination.existing() {
             let name = destination.name();
@@ -44,7 +44,7 @@ impl OutputFile {
     }
 
     /// Makes the file durable and gives it its name.
-    pub(crate) fn commit(self) -> Result<()> {
+    pub fn commit(self) -> Result<()> {
         Ok(self.publish().map_err(|error| self.destination.error(&error))?)
     }
 

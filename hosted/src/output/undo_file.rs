@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::iter;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use memmap2::Mmap;
@@ -174,4 +174,11 @@ impl<'a> Iterator for Runs<'a> {
         let (pairs, _) = self.rest.split_off(..2 * usize::from(length))?.as_chunks();
         Some(Run { file: self.file, offset, pairs })
     }
+}
+
+/// Where the undo file of the recording at `location` lies.
+pub(super) fn undo_path(location: &Path) -> PathBuf {
+    let mut path = location.as_os_str().to_owned();
+    path.push(".ptcorr-undo");
+    path.into()
 }

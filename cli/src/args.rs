@@ -1,15 +1,17 @@
-//! The options of every command that correlates.
+//! Arguments that several commands share.
 
 use std::num::NonZeroUsize;
 
 use ptcorr_core::clock::Ratio;
 use ptcorr_core::correlate::{self, GivenOffset};
+use ptcorr_hosted::correlation::{Options, TimingOptions};
+use ptcorr_hosted::text::Escaped;
 
-use crate::text::Escaped;
+use crate::progress;
 
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Correlation")]
-pub(crate) struct Options {
+pub(crate) struct CorrelationArgs {
     /// Known TSC offsets: `OFFSET[*MULTIPLIER][:VMCS[,VMCS]...] ...`, or the lines of perf's dry run
     ///
     /// An offset with no VMCS is the default for every vCPU. Numbers are decimal or 0x hex, and an
@@ -26,18 +28,12 @@ pub(crate) struct Options {
     #[arg(long, value_name = "N")]
     pub(crate) threads: Option<NonZeroUsize>,
     #[command(flatten)]
-    pub(crate) timing: TimingOptions,
-    /// Take a raw stream that has no timestamps.
-    #[arg(skip)]
-    pub(crate) allow_untimed: bool,
-    /// No corrected byte will be asked for.
-    #[arg(skip)]
-    pub(crate) report_only: bool,
+    pub(crate) timing: TimingArgs,
 }
 
 /// What a perf.data says of itself, and a raw stream cannot.
 #[derive(clap::Args, Clone, Default)]
-pub(crate) struct TimingOptions {
+pub(crate) struct TimingArgs {
     /// For a raw stream: TSC ticks per crystal tick, EBX/EAX of CPUID leaf 15h
     #[arg(long, value_name = "N/D", value_parser = parse_ratio)]
     pub(crate) tsc_ctc: Option<Ratio>,
@@ -52,9 +48,24 @@ pub(crate) struct TimingOptions {
 #[derive(Clone)]
 pub(crate) struct Offsets(Vec<GivenOffset>);
 
-impl Options {
-    pub(super) fn given(&self) -> Vec<GivenOffset> {
-        self.offsets.iter().flat_map(|offsets| offsets.0.iter().copied()).collect()
+impl CorrelationArgs {
+    pub(crate) fn options(&self) -> Options {
+        Options {
+            offsets: self.offsets.iter().flat_map(|offsets| offsets.0.iter().copied()).collect(),
+            trust_offsets: self.trust_offsets,
+            verify: self.verify,
+            threads: self.threads,
+            timing: self.timing.options(),
+            progress: Some(progress::start),
+            ..Options::default()
+        }
+    }
+}
+
+impl TimingArgs {
+    pub(crate) fn options(&self) -> TimingOptions {
+        let Self { tsc_ctc, mtc_period, max_non_turbo_ratio } = *self;
+        TimingOptions { tsc_ctc, mtc_period, max_non_turbo_ratio }
     }
 }
 

@@ -1,16 +1,20 @@
 //! `ptcorr dump`.
 
+mod records;
+
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use ptcorr_core::clock::Clock;
 use ptcorr_core::packet::{Decoder, Packet};
+use ptcorr_hosted::correlation::{Source, SourceQueue};
+use ptcorr_hosted::input::{Owner, Place};
+use ptcorr_hosted::text::counted;
 
-use super::Outcome;
-use crate::correlation::{Source, SourceQueue, TimingOptions};
-use crate::input::{Input, Owner, Place, list_records};
-use crate::text::counted;
+use self::records::list_records;
+use crate::args::TimingArgs;
+use crate::outcome::Outcome;
 
 /// List the packets of a trace, or the records of a perf.data
 ///
@@ -27,16 +31,16 @@ pub(crate) struct Args {
     #[arg(long)]
     records: bool,
     #[command(flatten)]
-    timing: TimingOptions,
+    timing: TimingArgs,
 }
 
 pub(crate) fn run(args: &Args) -> Result<Outcome> {
-    let input = Input::open(&args.input)?;
+    let input = ptcorr_hosted::open(&args.input)?;
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
     if args.records {
         list_records(&input, args.cpu, &mut out)?;
     } else {
-        let source = Source::new(&input, &args.timing)?;
+        let source = Source::new(&input, &args.timing.options())?;
         let wanted = |queue: &&SourceQueue| {
             args.cpu.is_none_or(|cpu| queue.owner.unwrap_or(Owner::Cpu(0)) == Owner::Cpu(cpu))
         };

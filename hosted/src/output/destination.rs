@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
-use super::{in_place, shown, write_error};
+use super::{shown, undo_file, write_error};
 use crate::input::Input;
 
 /// Where an output goes.
@@ -51,7 +51,7 @@ impl Destination {
             ensure!(!path.starts_with(location), "{name} lies inside the input; name another output");
             ensure!(!location.starts_with(&path), "{name} holds the input; name another output");
             ensure!(
-                path != in_place::undo_path(location),
+                path != undo_file::undo_path(location),
                 "{name} is for the input's undo file; name another output"
             );
         }
