@@ -60,7 +60,8 @@ $(OUT)/ptcorr.h: FORCE
 	@cbindgen --version 2>/dev/null | grep -qwF $(CBINDGEN_VERSION) || \
 	    { echo 'run: cargo install --locked cbindgen@$(CBINDGEN_VERSION)' >&2; exit 1; }
 	@mkdir -p $(@D)
-	cbindgen --quiet --config ffi/cbindgen.toml --output $@ ffi/src/lib.rs
+	cbindgen --quiet --config ffi/cbindgen.toml --output $@.by-kind ffi/src/lib.rs
+	ffi/order_header.py ffi/src <$@.by-kind >$@
 
 header: $(OUT)/ptcorr.h
 	cp $< include/ptcorr.h

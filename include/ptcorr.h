@@ -37,6 +37,22 @@
  *   use of its state. A callback runs on the caller's thread; it must return, and must not use the
  *   state of the call that runs it. Hosted builds use vector registers: in a kernel or hypervisor, link
  *   the build for x86_64-unknown-none or aarch64-unknown-none-softfloat.
+ *
+ * Topics
+ *    1. Status codes.
+ *    2. The library's version.
+ *    3. What the decoder and both kinds of correlation take: the configuration and known offsets.
+ *    4. What correlation says about places in a trace.
+ *    5. Correlating a whole recording.
+ *    6. The single forward pass.
+ *    7. VM transitions.
+ *    8. perf's flags for a branch.
+ *    9. Reading and filling AUX rings.
+ *   10. Arm CoreSight: sinks, frames and sync points.
+ *   11. Decoding and encoding packets, with their time.
+ *   12. The perf.data container.
+ *   13. The pKVM tracker.
+ *   14. Overlap between consecutive snapshots.
  */
 
 #ifndef PTCORR_H
@@ -44,6 +60,350 @@
 
 #include <stddef.h>
 #include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+/* ========================================================================================================
+ * 1. Status codes.
+ * ======================================================================================================== */
+
+/**
+ * Zero is success, a positive value asks the caller to act, and a negative value is an error.
+ */
+typedef int32_t ptcorr_status;
+
+/**
+ * Success.
+ */
+#define PTCORR_OK 0
+
+/**
+ * Nothing is left to read.
+ */
+#define PTCORR_END 1
+
+/**
+ * The input ends inside an item: supply more bytes.
+ */
+#define PTCORR_NEED_MORE 2
+
+/**
+ * The output array is full: take its contents and call again.
+ */
+#define PTCORR_AGAIN 3
+
+/**
+ * What was asked for is not there.
+ */
+#define PTCORR_ABSENT 4
+
+/**
+ * A required pointer is null.
+ */
+#define PTCORR_E_NULL -1
+
+/**
+ * A pointer is not aligned for its type.
+ */
+#define PTCORR_E_ALIGN -2
+
+/**
+ * A struct, state or buffer is too small.
+ */
+#define PTCORR_E_SIZE -3
+
+/**
+ * An argument is out of range.
+ */
+#define PTCORR_E_RANGE -4
+
+/**
+ * The state was not initialised, or the call is out of turn.
+ */
+#define PTCORR_E_STATE -5
+
+/**
+ * The bytes are not valid trace.
+ */
+#define PTCORR_E_TRACE -6
+
+/**
+ * The container or text is malformed.
+ */
+#define PTCORR_E_FORMAT -7
+
+/**
+ * The input is valid but of a kind that the library cannot handle.
+ */
+#define PTCORR_E_UNSUPPORTED -8
+
+/**
+ * A caller-supplied table has no free entry.
+ */
+#define PTCORR_E_TABLE_FULL -9
+
+/**
+ * The trace contradicts a given offset.
+ */
+#define PTCORR_E_CONTRADICTED -10
+
+/**
+ * A callback asked to stop.
+ */
+#define PTCORR_E_STOPPED -11
+
+/**
+ * Describes any status in a static string. Borrows nothing; any thread may call it.
+ */
+const char *ptcorr_status_string(ptcorr_status status);
+
+/* ========================================================================================================
+ * 2. The library's version.
+ * ======================================================================================================== */
+
+/**
+ * The first part of this header's version.
+ */
+#define PTCORR_VERSION_MAJOR 0
+
+/**
+ * The second part of this header's version.
+ */
+#define PTCORR_VERSION_MINOR 1
+
+/**
+ * The third part of this header's version.
+ */
+#define PTCORR_VERSION_PATCH 0
+
+/**
+ * This header's version as one number, which `#if` can compare: 1.2.3 is 1002003.
+ */
+#define PTCORR_VERSION (((PTCORR_VERSION_MAJOR * 1000000) + (PTCORR_VERSION_MINOR * 1000)) + PTCORR_VERSION_PATCH)
+
+/**
+ * The `PTCORR_VERSION` of the library that is linked. It offers all of any header that is no newer.
+ */
+uint32_t ptcorr_version(void);
+
+/**
+ * The same version as a static string, such as "1.2.3".
+ */
+const char *ptcorr_version_string(void);
+
+/* ========================================================================================================
+ * 3. What the decoder and both kinds of correlation take: the configuration and known offsets.
+ * ======================================================================================================== */
+
+/**
+ * MTC was enabled: a TMA follows each TSC, and `mtc_period` is valid.
+ */
+#define PTCORR_CONFIG_MTC (1 << 0)
+
+/**
+ * Walk every packet. This finds all damage, but is slower. The forward pass always does.
+ */
+#define PTCORR_CONFIG_VERIFY (1 << 1)
+
+/**
+ * Apply given offsets even where the trace contradicts them or cannot check them.
+ */
+#define PTCORR_CONFIG_TRUST_OFFSETS (1 << 2)
+
+/**
+ * Scan with the reference walk, one packet at a time.
+ */
+#define PTCORR_CONFIG_PLAIN (1 << 3)
+
+/**
+ * As a `vmcs`: no vCPU in particular.
+ */
+#define PTCORR_ANY_VMCS 18446744073709551615ull
+
+/**
+ * The multiplier of a guest whose TSC runs at the host's rate.
+ */
+#define PTCORR_UNSCALED 281474976710656
+
+/**
+ * The clock is not known.
+ */
+#define PTCORR_CLOCK_UNKNOWN 0
+
+/**
+ * TMA packets fix each time to the tick; to within one where TSC:CTC is not whole.
+ */
+#define PTCORR_CLOCK_EXACT 1
+
+/**
+ * It was given, and TMA packets confirm it.
+ */
+#define PTCORR_CLOCK_CONFIRMED 2
+
+/**
+ * It was given, and no TMA packet could confirm it.
+ */
+#define PTCORR_CLOCK_GIVEN 3
+
+/**
+ * It is a choice within an interval.
+ */
+#define PTCORR_CLOCK_BOUNDED 4
+
+/**
+ * What is known about a trace. Zero means unknown, or the default.
+ */
+typedef struct ptcorr_config {
+    /**
+     * `sizeof(ptcorr_config)`.
+     */
+    uint32_t size;
+    /**
+     * `PTCORR_CONFIG_*`.
+     */
+    uint32_t flags;
+    /**
+     * TSC ticks in `ctc_ticks` ticks of the crystal clock: EBX of CPUID leaf 15h.
+     */
+    uint32_t tsc_ticks;
+    /**
+     * EAX of CPUID leaf 15h.
+     */
+    uint32_t ctc_ticks;
+    /**
+     * An MTC is sent every 2^mtc_period crystal ticks; at most 15.
+     */
+    uint16_t mtc_period;
+    /**
+     * The core:bus ratio at which a cycle is a TSC tick; at most 255.
+     */
+    uint16_t max_non_turbo_ratio;
+    /**
+     * For `ptcorr_batch_run`: how many distinct guest clocks to make room for. The default is 1024.
+     */
+    uint32_t max_clocks;
+    /**
+     * A host TSC from before the trace began, such as that of the first sideband record.
+     */
+    uint64_t start_tsc;
+} ptcorr_config;
+
+/**
+ * A vCPU's clock: guest TSC = (host TSC x multiplier >> 48) + offset.
+ */
+typedef struct ptcorr_offset {
+    /**
+     * `sizeof(ptcorr_offset)`. In an array, the first one's is the stride.
+     */
+    uint32_t size;
+    /**
+     * Set by the library to a `PTCORR_CLOCK_*`; ignored in input.
+     */
+    uint32_t certainty;
+    /**
+     * The VMCS's address divided by 4096, or `PTCORR_ANY_VMCS` for each one that has no entry.
+     */
+    uint64_t vmcs;
+    /**
+     * Only its low 56 bits matter.
+     */
+    uint64_t offset;
+    /**
+     * From 1/16 to 16 times `PTCORR_UNSCALED`; 0 means that too.
+     */
+    uint64_t multiplier;
+} ptcorr_offset;
+
+/**
+ * Reads `OFFSET[*MULTIPLIER][:VMCS[,VMCS]...] ...`, and the lines that perf's dry run prints.
+ *
+ * `count` gets the number of entries in the text; if that exceeds `capacity`, the result is
+ * `PTCORR_E_SIZE`. With `PTCORR_E_FORMAT`, it gets the offset of the word at fault instead.
+ * `offsets` may be null if `capacity` is 0. Borrows nothing after it returns; any thread may call it.
+ */
+ptcorr_status ptcorr_offsets_parse(const char *text,
+                                   size_t len,
+                                   struct ptcorr_offset *offsets,
+                                   size_t stride,
+                                   size_t capacity,
+                                   size_t *count);
+
+/* ========================================================================================================
+ * 4. What correlation says about places in a trace.
+ * ======================================================================================================== */
+
+/**
+ * `len` bytes at `offset` are to be replaced by `bytes`.
+ */
+#define PTCORR_FINDING_PATCH 1
+
+/**
+ * The timestamp at `offset` may be in guest time, and is left so.
+ */
+#define PTCORR_FINDING_UNSOLVED 2
+
+/**
+ * The bytes at `offset` are no packet, for the reason in `fault`. Decoding resumes at the next PSB.
+ */
+#define PTCORR_FINDING_DAMAGE 3
+
+/**
+ * No packet starts with these bytes.
+ */
+#define PTCORR_FAULT_OPCODE 1
+
+/**
+ * A known packet holds a reserved value.
+ */
+#define PTCORR_FAULT_PAYLOAD 2
+
+/**
+ * A PSB is incomplete.
+ */
+#define PTCORR_FAULT_PSB 3
+
+/**
+ * A patch or a diagnostic.
+ */
+typedef struct ptcorr_finding {
+    /**
+     * A `PTCORR_FINDING_*`. Later releases may add kinds.
+     */
+    uint32_t kind;
+    /**
+     * For a patch: at most 8.
+     */
+    uint16_t len;
+    /**
+     * For damage: a `PTCORR_FAULT_*`.
+     */
+    uint16_t fault;
+    /**
+     * In a batch, the index of the buffer.
+     */
+    uint64_t buffer;
+    /**
+     * From the start of that buffer, or of a live stream.
+     */
+    uint64_t offset;
+    /**
+     * For a patch.
+     */
+    uint8_t bytes[8];
+} ptcorr_finding;
+
+/**
+ * Hears of a finding, which is valid during the call. It returns nonzero to hear of no more.
+ *
+ * It may be null. It must not unwind, nor call the library on the same state.
+ */
+typedef int32_t (*ptcorr_finding_fn)(void *context, const struct ptcorr_finding *finding);
+
+/* ========================================================================================================
+ * 5. Correlating a whole recording.
+ * ======================================================================================================== */
 
 /**
  * Data was lost between the buffer before and this one.
@@ -59,6 +419,74 @@
  * The buffer's queue follows a thread from CPU to CPU.
  */
 #define PTCORR_BUFFER_PER_THREAD (1 << 2)
+
+/**
+ * Some trace from one CPU or thread. Keep each queue's buffers together and in order.
+ *
+ * With no flags it continues the one before, even inside a packet, so leave perf's padding out.
+ */
+typedef struct ptcorr_buffer {
+    /**
+     * `sizeof(ptcorr_buffer)`. In an array, the first one's is the stride.
+     */
+    uint32_t size;
+    /**
+     * `PTCORR_BUFFER_*`.
+     */
+    uint32_t flags;
+    /**
+     * The trace.
+     */
+    const uint8_t *bytes;
+    /**
+     * Its length.
+     */
+    size_t len;
+    /**
+     * The host's TSC when it was copied, or 0 if that is unknown.
+     */
+    uint64_t reference;
+    /**
+     * A number that tells its queue from the next, such as the CPU's; below 2^32.
+     */
+    uint64_t queue;
+    /**
+     * For a snapshot, the AUX offset of its first byte, or 0. It joins snapshots that only touch.
+     */
+    uint64_t aux_offset;
+} ptcorr_buffer;
+
+/**
+ * The result of `ptcorr_batch_run`. It borrows the workspace, and may be copied or moved.
+ */
+typedef struct ptcorr_batch {
+    uint64_t opaque[64];
+} ptcorr_batch;
+
+/**
+ * Solves a whole recording: stitches its snapshots, finds its stamps, and learns each guest's clock.
+ *
+ * It changes no trace; `ptcorr_batch_rewrite` does. `batch_size` is `sizeof *batch`. `workspace`
+ * is any memory, aligned to 8 bytes. If it is too small, or null with size 0, the result is
+ * `PTCORR_E_TABLE_FULL` and `needed` gets a larger size to try; at most three calls are needed.
+ * `PTCORR_E_CONTRADICTED` means that the trace contradicts an offset: the batch then answers
+ * questions, but has no patches.
+ *
+ * It reads the trace during the call only, and borrows the workspace for as long as the batch is
+ * used. It needs `batch` and the workspace to itself.
+ */
+ptcorr_status ptcorr_batch_run(struct ptcorr_batch *batch,
+                               size_t batch_size,
+                               const struct ptcorr_config *config,
+                               const struct ptcorr_buffer *buffers,
+                               size_t buffer_count,
+                               const struct ptcorr_offset *offsets,
+                               size_t offset_count,
+                               ptcorr_finding_fn on_damage,
+                               void *context,
+                               void *workspace,
+                               size_t workspace_size,
+                               size_t *needed);
 
 /**
  * Guests ran, and all their stamps hold host time.
@@ -79,6 +507,574 @@
  * There were more guest clocks than `max_clocks`, or than there was time to search.
  */
 #define PTCORR_SUMMARY_TABLE_FULL (1 << 3)
+
+/**
+ * Counts for a whole recording. A stamp that snapshots repeat counts once.
+ */
+typedef struct ptcorr_summary {
+    /**
+     * `PTCORR_SUMMARY_*`.
+     */
+    uint64_t flags;
+    /**
+     * Stamps that are the host's.
+     */
+    uint64_t host;
+    /**
+     * Guest stamps that get a new value.
+     */
+    uint64_t rewritten;
+    /**
+     * Guest stamps that hold host time already.
+     */
+    uint64_t unchanged;
+    /**
+     * Stamps that are left alone although they may be in guest time.
+     */
+    uint64_t unsolved;
+    /**
+     * Of the guest stamps, those whose time is an estimate.
+     */
+    uint64_t estimated;
+    /**
+     * TMA packets that erratum SKZ84 spoiled, and that get replaced.
+     */
+    uint64_t mended_tmas;
+} ptcorr_summary;
+
+/**
+ * Stamps in a row that one vCPU made on one clock.
+ */
+typedef struct ptcorr_stretch {
+    /**
+     * A `PTCORR_CLOCK_*`.
+     */
+    uint64_t certainty;
+    /**
+     * The vCPU, or `PTCORR_ANY_VMCS` if the trace does not show it.
+     */
+    uint64_t vmcs;
+    /**
+     * A trace shows only its low 56 bits, so a learned one is sign-extended from those.
+     */
+    uint64_t offset;
+    /**
+     * With 48 fraction bits. 0 if there is no clock: the stamps are unsolved, or only their TMAs solved them.
+     */
+    uint64_t multiplier;
+    /**
+     * If it is bounded, the least offset that fits; else `offset`.
+     */
+    uint64_t least_offset;
+    /**
+     * If it is bounded, the greatest offset that fits; else `offset`.
+     */
+    uint64_t greatest_offset;
+    /**
+     * The host TSC of the first stamp, unless the stamps are unsolved.
+     */
+    uint64_t first_tsc;
+    /**
+     * The host TSC of the last.
+     */
+    uint64_t last_tsc;
+    /**
+     * How many stamps it has.
+     */
+    uint64_t stamps;
+} ptcorr_stretch;
+
+/**
+ * Where a buffer stands in its queue.
+ */
+typedef struct ptcorr_buffer_layout {
+    /**
+     * The bytes before this offset repeat earlier buffers.
+     */
+    uint64_t fresh_start;
+    /**
+     * The bytes from this offset on are padding.
+     */
+    uint64_t fresh_end;
+    /**
+     * 1 if the bytes between carry straight on from the buffer before, else 0.
+     */
+    uint64_t continues;
+} ptcorr_buffer_layout;
+
+/**
+ * Gives the counts. Borrows nothing more; threads may share the batch.
+ */
+ptcorr_status ptcorr_batch_get_summary(const struct ptcorr_batch *batch,
+                                       struct ptcorr_summary *summary,
+                                       size_t summary_size);
+
+/**
+ * Lists the stretches of each vCPU in order of time, then its unsolved stamps.
+ *
+ * `count` gets how many there are; if that exceeds `capacity`, the array has the first ones and the
+ * result is `PTCORR_E_SIZE`. `stretches` may be null if `capacity` is 0. Borrows nothing more;
+ * threads may share the batch.
+ */
+ptcorr_status ptcorr_batch_get_stretches(const struct ptcorr_batch *batch,
+                                         struct ptcorr_stretch *stretches,
+                                         size_t stride,
+                                         size_t capacity,
+                                         size_t *count);
+
+/**
+ * Gives what the trace shows for the first vCPU whose given offset it contradicts.
+ *
+ * Returns `PTCORR_ABSENT` if there is none. Borrows nothing more; threads may share the batch.
+ */
+ptcorr_status ptcorr_batch_get_contradiction(const struct ptcorr_batch *batch,
+                                             struct ptcorr_stretch *shown,
+                                             size_t shown_size);
+
+/**
+ * Says which bytes of the buffer with this index are new. Borrows nothing more; threads may share the batch.
+ */
+ptcorr_status ptcorr_batch_get_layout(const struct ptcorr_batch *batch,
+                                      size_t buffer,
+                                      struct ptcorr_buffer_layout *layout,
+                                      size_t layout_size);
+
+/**
+ * Reports every patch, buffer by buffer, and then every unsolved stamp.
+ *
+ * Returns `PTCORR_E_STOPPED` if the callback asks to stop. Borrows nothing more; threads may share the batch.
+ */
+ptcorr_status ptcorr_batch_visit(const struct ptcorr_batch *batch, ptcorr_finding_fn callback, void *context);
+
+/**
+ * Patches the buffer with this index, in `bytes`: the buffer itself or a copy of it.
+ *
+ * Returns `PTCORR_E_SIZE` if `len` is less than the buffer's. Borrows nothing more; threads may
+ * share the batch, each with bytes of its own.
+ */
+ptcorr_status ptcorr_batch_rewrite(const struct ptcorr_batch *batch,
+                                   size_t buffer,
+                                   uint8_t *bytes,
+                                   size_t len);
+
+/* ========================================================================================================
+ * 6. The single forward pass.
+ * ======================================================================================================== */
+
+/**
+ * The most bytes that a live stream holds back from being final.
+ */
+#define PTCORR_LIVE_HOLD_BACK 256
+
+/**
+ * Make everything final: the trace ends here, or data is lost before the next byte.
+ */
+#define PTCORR_LIVE_FLUSH (1 << 0)
+
+/**
+ * One CPU's stream in the forward pass, which sees each chunk once.
+ *
+ * It writes no time that the trace so far contradicts; what it cannot solve yet, it leaves and counts.
+ * It borrows nothing between calls, and may be copied or moved.
+ */
+typedef struct ptcorr_live {
+    uint64_t opaque[64];
+} ptcorr_live;
+
+/**
+ * An entry of the forward pass's VMCS table. Zero the table before its first use.
+ *
+ * Streams may share a table, if only one call uses it at a time.
+ */
+typedef struct ptcorr_vmcs_entry {
+    uint64_t opaque[4];
+} ptcorr_vmcs_entry;
+
+/**
+ * What a live stream has seen so far.
+ */
+typedef struct ptcorr_live_counts {
+    /**
+     * The stream offset before which no patch will come.
+     */
+    uint64_t settled;
+    /**
+     * Stamps that are the host's.
+     */
+    uint64_t host;
+    /**
+     * Guest stamps that got a new value.
+     */
+    uint64_t rewritten;
+    /**
+     * Guest stamps that held host time already.
+     */
+    uint64_t unchanged;
+    /**
+     * Stamps that were left alone although they may be in guest time.
+     */
+    uint64_t unsolved;
+    /**
+     * Guest stamps that rest on a given offset, with no TMA to confirm it.
+     */
+    uint64_t unchecked;
+    /**
+     * Times that the trace contradicted a given offset, which is then no longer used.
+     */
+    uint64_t contradictions;
+    /**
+     * Offsets that were learned but found no room in the table.
+     */
+    uint64_t table_full;
+    /**
+     * TMA packets that erratum SKZ84 spoiled, and that were replaced.
+     */
+    uint64_t mended_tmas;
+    /**
+     * Bad packets.
+     */
+    uint64_t damage;
+} ptcorr_live_counts;
+
+/**
+ * Sets a vCPU's clock, or the default, for the stamps that are not final yet.
+ *
+ * Returns `PTCORR_E_TABLE_FULL` if there is no room. Borrows nothing after it returns; needs the
+ * table to itself.
+ */
+ptcorr_status ptcorr_vmcs_table_give(struct ptcorr_vmcs_entry *table,
+                                     size_t table_len,
+                                     const struct ptcorr_offset *offset);
+
+/**
+ * Gives what the table's entry with this index knows.
+ *
+ * Returns `PTCORR_END` past the last entry in use. Borrows nothing after it returns; threads may
+ * share it while none changes the table.
+ */
+ptcorr_status ptcorr_vmcs_table_get(const struct ptcorr_vmcs_entry *table,
+                                    size_t table_len,
+                                    size_t index,
+                                    struct ptcorr_offset *offset,
+                                    size_t offset_size);
+
+/**
+ * Starts a stream at offset 0. `live_size` is `sizeof *live`.
+ *
+ * Borrows nothing after it returns; needs `live` to itself.
+ */
+ptcorr_status ptcorr_live_init(struct ptcorr_live *live,
+                               size_t live_size,
+                               const struct ptcorr_config *config);
+
+/**
+ * Gives a host TSC from after all the trace that is fed until the next call of this function.
+ *
+ * Without one, a stamp that no MTCs lead up to is solved only if it falls within 2^32 ticks of the
+ * last known time. Needs `live` to itself.
+ */
+ptcorr_status ptcorr_live_set_reference(struct ptcorr_live *live, uint64_t tsc);
+
+/**
+ * Patches a window of the stream in place. `final_len` gets how many of its first bytes are final.
+ *
+ * The window holds the bytes that the last call did not make final, at most
+ * `PTCORR_LIVE_HOLD_BACK`, and then new ones, cut anywhere. If it is shorter than the former, the
+ * result is `PTCORR_E_SIZE`. `flags` is 0 or `PTCORR_LIVE_FLUSH`. Borrows nothing after it returns;
+ * needs `live` and the table to itself.
+ */
+ptcorr_status ptcorr_live_rewrite(struct ptcorr_live *live,
+                                  struct ptcorr_vmcs_entry *table,
+                                  size_t table_len,
+                                  uint8_t *window,
+                                  size_t len,
+                                  uint32_t flags,
+                                  size_t *final_len);
+
+/**
+ * Takes the next chunk, cut anywhere, without changing it, and reports patches and diagnostics.
+ *
+ * A patch may reach back into earlier chunks, but not before `ptcorr_live_counts.settled`. `flags`
+ * is 0 or `PTCORR_LIVE_FLUSH`. If the callback asks to stop, the rest of the chunk is still taken
+ * in and the result is `PTCORR_E_STOPPED`. Borrows nothing after it returns; needs `live` and the
+ * table to itself.
+ */
+ptcorr_status ptcorr_live_feed(struct ptcorr_live *live,
+                               struct ptcorr_vmcs_entry *table,
+                               size_t table_len,
+                               const uint8_t *chunk,
+                               size_t len,
+                               uint32_t flags,
+                               ptcorr_finding_fn callback,
+                               void *context);
+
+/**
+ * Gives the counts so far. Borrows nothing after it returns; threads may share it while none feeds `live`.
+ */
+ptcorr_status ptcorr_live_get_counts(const struct ptcorr_live *live,
+                                     struct ptcorr_live_counts *counts,
+                                     size_t counts_size);
+
+/* ========================================================================================================
+ * 7. VM transitions.
+ * ======================================================================================================== */
+
+/**
+ * A guest starts to run.
+ */
+#define PTCORR_VMX_ENTRY 1
+
+/**
+ * A guest stops running.
+ */
+#define PTCORR_VMX_EXIT 2
+
+/**
+ * The host loaded a VMCS, or none: it turns to another vCPU.
+ */
+#define PTCORR_VMX_VMCS_LOAD 3
+
+/**
+ * The trace starts, or resumes after a gap, in the host.
+ */
+#define PTCORR_VMX_IN_HOST 4
+
+/**
+ * The trace starts, or resumes after a gap, in a guest whose entry it does not show.
+ */
+#define PTCORR_VMX_IN_GUEST 5
+
+/**
+ * A gap: the CPU dropped packets.
+ */
+#define PTCORR_VMX_OVERFLOW 6
+
+/**
+ * A gap: trace is missing or damaged.
+ */
+#define PTCORR_VMX_LOST 7
+
+/**
+ * A gap: tracing was switched off.
+ */
+#define PTCORR_VMX_TRACE_OFF 8
+
+/**
+ * A gap in time alone: the clock catches up after an overflow, or meets a stamp that it must ignore.
+ */
+#define PTCORR_VMX_TIME_GAP 9
+
+/**
+ * The event's `tsc` is known.
+ */
+#define PTCORR_VMX_HAS_TSC (1 << 0)
+
+/**
+ * The event's `vmcs` is known.
+ */
+#define PTCORR_VMX_HAS_VMCS (1 << 1)
+
+/**
+ * The event's `guest_ip` is known.
+ */
+#define PTCORR_VMX_HAS_GUEST_IP (1 << 2)
+
+/**
+ * The event's `guest_cr3` is known.
+ */
+#define PTCORR_VMX_HAS_GUEST_CR3 (1 << 3)
+
+/**
+ * The event's `host_ip` is known.
+ */
+#define PTCORR_VMX_HAS_HOST_IP (1 << 4)
+
+/**
+ * The event's `exit_reason` is known.
+ */
+#define PTCORR_VMX_HAS_EXIT_REASON (1 << 5)
+
+/**
+ * The event's `exit_qualification` is known.
+ */
+#define PTCORR_VMX_HAS_EXIT_QUALIFICATION (1 << 6)
+
+/**
+ * The event's `vector` is known.
+ */
+#define PTCORR_VMX_HAS_VECTOR (1 << 7)
+
+/**
+ * No duration may be measured across the event. It has the last time known before the gap.
+ */
+#define PTCORR_VMX_IS_GAP (1 << 8)
+
+/**
+ * An overflow came after the last TSC packet, so `tsc` may be whole MTC wraps too early.
+ */
+#define PTCORR_VMX_TSC_IS_LOWER_BOUND (1 << 9)
+
+/**
+ * The transition or its VMCS is likely but not proven, because the trace just before is missing.
+ */
+#define PTCORR_VMX_IS_INFERRED (1 << 10)
+
+/**
+ * Names a `PTCORR_VMX_*` kind of event, such as "vm-exit".
+ */
+#define PTCORR_VMX_NAME_KIND 1
+
+/**
+ * Names an exit reason, such as "EPT violation".
+ */
+#define PTCORR_VMX_NAME_EXIT_REASON 2
+
+/**
+ * How the traced CPU kept time. With every field but `size` zero, only TSC packets tell the time.
+ */
+typedef struct ptcorr_vmx_config {
+    /**
+     * `sizeof(ptcorr_vmx_config)`.
+     */
+    uint32_t size;
+    /**
+     * TSC ticks in `ctc_ticks` ticks of the crystal clock: EBX of CPUID leaf 15h. 0 ignores MTC packets.
+     */
+    uint32_t tsc_ticks;
+    /**
+     * EAX of CPUID leaf 15h.
+     */
+    uint32_t ctc_ticks;
+    /**
+     * An MTC is sent every 2^mtc_period crystal ticks; at most 15.
+     */
+    uint16_t mtc_period;
+    /**
+     * The core:bus ratio at which a cycle is a TSC tick; at most 255. 0 ignores CYC packets.
+     */
+    uint16_t max_non_turbo_ratio;
+} ptcorr_vmx_config;
+
+/**
+ * One event of one CPU's stream. A field that the trace does not show is 0, and lacks its flag.
+ */
+typedef struct ptcorr_vmx_event {
+    /**
+     * A `PTCORR_VMX_*` kind. Later releases may add kinds.
+     */
+    uint32_t kind;
+    /**
+     * `PTCORR_VMX_HAS_*`, `PTCORR_VMX_IS_*` and `PTCORR_VMX_TSC_IS_LOWER_BOUND`.
+     */
+    uint32_t flags;
+    /**
+     * The stream offset of the packet that shows it.
+     */
+    uint64_t offset;
+    /**
+     * The host's TSC at the last timing packet before it.
+     */
+    uint64_t tsc;
+    /**
+     * Bits 51:12 of the loaded VMCS's address, as perf prints them.
+     */
+    uint64_t vmcs;
+    /**
+     * Where the guest resumes or stopped.
+     */
+    uint64_t guest_ip;
+    /**
+     * The guest's page table.
+     */
+    uint64_t guest_cr3;
+    /**
+     * Where the host resumes after an exit; with Event Trace, also where it left for an entry.
+     */
+    uint64_t host_ip;
+    /**
+     * The exit qualification, with Event Trace.
+     */
+    uint64_t exit_qualification;
+    /**
+     * The exit reason field of the VMCS, with Event Trace.
+     */
+    uint32_t exit_reason;
+    /**
+     * The vector of the interrupt or exception behind an exit, with Event Trace.
+     */
+    uint32_t vector;
+} ptcorr_vmx_event;
+
+/**
+ * Finds the VM transitions in one CPU's Intel PT stream. It may be moved or copied.
+ */
+typedef struct ptcorr_vmx_tracker {
+    uint64_t opaque[192];
+} ptcorr_vmx_tracker;
+
+/**
+ * Prepares a tracker for one CPU's stream, which must already be in host time.
+ *
+ * Returns `PTCORR_E_RANGE` for a field of `config` that is out of range. The tracker borrows nothing,
+ * and one thread at a time may use it.
+ */
+ptcorr_status ptcorr_vmx_tracker_init(struct ptcorr_vmx_tracker *tracker,
+                                      size_t tracker_size,
+                                      const struct ptcorr_vmx_config *config);
+
+/**
+ * Gives a full host TSC from about the time of the trace, to supply the top byte that packets lack.
+ */
+ptcorr_status ptcorr_vmx_tracker_set_reference(struct ptcorr_vmx_tracker *tracker, uint64_t tsc);
+
+/**
+ * Takes the next bytes of the stream, cut anywhere, and writes the events that they complete.
+ *
+ * `events` has room for `capacity` events, at least one, of `event_size` bytes each. Sets `consumed` and
+ * `count`. Returns `PTCORR_OK` when every byte is consumed and every event given, or `PTCORR_AGAIN` when
+ * `events` is full: then call again with the rest, even if none is left. Damage is no error; it gives a
+ * `PTCORR_VMX_LOST` event. Borrows nothing after it returns.
+ */
+ptcorr_status ptcorr_vmx_tracker_feed(struct ptcorr_vmx_tracker *tracker,
+                                      const uint8_t *bytes,
+                                      size_t length,
+                                      size_t *consumed,
+                                      struct ptcorr_vmx_event *events,
+                                      size_t event_size,
+                                      size_t capacity,
+                                      size_t *count);
+
+/**
+ * Says that the next TSC packet to end was left in guest time. Events have no time until the one after it.
+ */
+ptcorr_status ptcorr_vmx_tracker_ignore_next_tsc(struct ptcorr_vmx_tracker *tracker);
+
+/**
+ * Says that the next bytes do not continue the last. The next feed reports the loss and seeks a PSB.
+ */
+ptcorr_status ptcorr_vmx_tracker_mark_loss(struct ptcorr_vmx_tracker *tracker);
+
+/**
+ * Ends the stream. A last feed, of no bytes, then gives any transition that still waited for its target.
+ */
+ptcorr_status ptcorr_vmx_tracker_finish(struct ptcorr_vmx_tracker *tracker);
+
+/**
+ * Gives the host's TSC at the last timing packet, or returns `PTCORR_ABSENT` if it is not known.
+ */
+ptcorr_status ptcorr_vmx_tracker_now(const struct ptcorr_vmx_tracker *tracker, uint64_t *tsc);
+
+/**
+ * Names `value` as `what`, a `PTCORR_VMX_NAME_*`, says.
+ *
+ * Returns `PTCORR_OK` with a static string in `name`, `PTCORR_ABSENT` if the value has no name, or
+ * `PTCORR_E_RANGE` for an unknown `what`. Any thread may call it.
+ */
+ptcorr_status ptcorr_vmx_value_name(uint32_t what, uint32_t value, const char **name);
+
+/* ========================================================================================================
+ * 8. perf's flags for a branch.
+ * ======================================================================================================== */
 
 /**
  * The branch is a transaction's abort.
@@ -181,59 +1177,205 @@
 #define PTCORR_IP_FLAG_INTR_TOGGLE (1 << 14)
 
 /**
- * MTC was enabled: a TMA follows each TSC, and `mtc_period` is valid.
+ * Gives perf's flags, `PTCORR_IP_FLAG_*`, for a branch that the caller's instruction decoder found.
+ *
+ * `facts` is a set of `PTCORR_BRANCH_*`. Unless it is an abort or asynchronous, the branch is the
+ * instruction that starts at `instruction`; the flags are then 0 for any but VMLAUNCH and VMRESUME, which
+ * are entries even when they fail. Returns `PTCORR_E_RANGE` for an unknown fact. Borrows nothing after it
+ * returns; any thread may call it.
  */
-#define PTCORR_CONFIG_MTC (1 << 0)
+ptcorr_status ptcorr_branch_classify(uint32_t facts,
+                                     const uint8_t *instruction,
+                                     size_t length,
+                                     uint32_t *flags);
+
+/* ========================================================================================================
+ * 9. Reading and filling AUX rings.
+ * ======================================================================================================== */
 
 /**
- * Walk every packet. This finds all damage, but is slower. The forward pass always does.
+ * The producer keeps unread data, and the head counts every byte.
  */
-#define PTCORR_CONFIG_VERIFY (1 << 1)
+#define PTCORR_RING_NORMAL 0
 
 /**
- * Apply given offsets even where the trace contradicts them or cannot check them.
+ * The producer overwrites old data, and the head counts every byte: CoreSight snapshots.
  */
-#define PTCORR_CONFIG_TRUST_OFFSETS (1 << 2)
+#define PTCORR_RING_SNAPSHOT 1
 
 /**
- * Scan with the reference walk, one packet at a time.
+ * The producer overwrites old data, and the head is only a place in the ring: Intel PT snapshots.
  */
-#define PTCORR_CONFIG_PLAIN (1 << 3)
+#define PTCORR_RING_SNAPSHOT_WRAPPING 2
 
 /**
- * As a `vmcs`: no vCPU in particular.
+ * Trace is or may be missing before the window, so a decoder has to find its place again.
  */
-#define PTCORR_ANY_VMCS 18446744073709551615ull
+#define PTCORR_WINDOW_GAP 1
 
 /**
- * The multiplier of a guest whose TSC runs at the host's rate.
+ * `lost` is only a lower bound.
  */
-#define PTCORR_UNSCALED 281474976710656
+#define PTCORR_WINDOW_LOST_AT_LEAST 2
 
 /**
- * The clock is not known.
+ * How to read a ring.
  */
-#define PTCORR_CLOCK_UNKNOWN 0
+typedef struct ptcorr_ring_config {
+    /**
+     * The size of this struct.
+     */
+    uint32_t size;
+    /**
+     * A `PTCORR_RING_` constant.
+     */
+    uint32_t mode;
+    /**
+     * The ring's size in bytes. It need not be a power of two.
+     */
+    uint64_t ring_size;
+    /**
+     * The head to read from, which is at `head % ring_size`. It must be 0 for a wrapping head.
+     */
+    uint64_t head;
+    /**
+     * The most bytes that one read gives, or 0 for no limit. Normal mode leaves the excess for the
+     * next read; a snapshot keeps the newest bytes and counts the rest as lost.
+     */
+    uint64_t limit;
+} ptcorr_ring_config;
 
 /**
- * TMA packets fix each time to the tick; to within one where TSC:CTC is not whole.
+ * New data: `first_len` bytes at `ring + start`, then `second_len` bytes at `ring`.
  */
-#define PTCORR_CLOCK_EXACT 1
+typedef struct ptcorr_ring_window {
+    /**
+     * The stream offset of the first byte. It includes the losses that were counted.
+     */
+    uint64_t offset;
+    /**
+     * The stream offset after the last byte. In normal mode, store it as the tail when done.
+     */
+    uint64_t tail;
+    /**
+     * The bytes lost since the previous window.
+     */
+    uint64_t lost;
+    /**
+     * `PTCORR_WINDOW_` bits.
+     */
+    uint32_t flags;
+    /**
+     * Zero.
+     */
+    uint32_t reserved;
+    /**
+     * Where the oldest byte is in the ring.
+     */
+    size_t start;
+    /**
+     * The bytes before the seam.
+     */
+    size_t first_len;
+    /**
+     * The bytes after the seam.
+     */
+    size_t second_len;
+    /**
+     * `first_len + second_len`.
+     */
+    size_t len;
+} ptcorr_ring_window;
 
 /**
- * It was given, and TMA packets confirm it.
+ * The reader of one ring. It borrows nothing, so it may be moved or copied.
  */
-#define PTCORR_CLOCK_CONFIRMED 2
+typedef struct ptcorr_ring_reader {
+    uint64_t opaque[64];
+} ptcorr_ring_reader;
 
 /**
- * It was given, and no TMA packet could confirm it.
+ * The writer of one ring. It borrows nothing, so it may be moved or copied.
  */
-#define PTCORR_CLOCK_GIVEN 3
+typedef struct ptcorr_ring_writer {
+    uint64_t opaque[12];
+} ptcorr_ring_writer;
 
 /**
- * It is a choice within an interval.
+ * Sets up a reader. One thread at a time may use it.
+ *
+ * With a wrapping head the ring must have been zeroed before tracing began, as perf's is; otherwise
+ * read once before tracing begins and discard the result.
+ * Returns `PTCORR_E_RANGE` for an unknown mode or an empty ring.
  */
-#define PTCORR_CLOCK_BOUNDED 4
+ptcorr_status ptcorr_ring_reader_init(struct ptcorr_ring_reader *reader,
+                                      size_t reader_size,
+                                      const struct ptcorr_ring_config *config);
+
+/**
+ * Says which bytes of the ring are new, up to `head`, and how many were lost. Nothing is copied.
+ *
+ * Load the head before the call, with acquire ordering. An empty window is a success.
+ * Only a wrapping head needs `ring`, to tell whether it was lapped: the producer must be paused, and
+ * nothing else may ever write to that ring. In the other modes `ring` is ignored and may be null.
+ * Returns `PTCORR_E_RANGE` if the head went back or left the ring, and `PTCORR_E_SIZE` if `ring_size`
+ * is not the one configured.
+ */
+ptcorr_status ptcorr_ring_reader_read(struct ptcorr_ring_reader *reader,
+                                      const uint8_t *ring,
+                                      size_t ring_size,
+                                      uint64_t head,
+                                      struct ptcorr_ring_window *window,
+                                      size_t window_size);
+
+/**
+ * Copies the window that was read last to `out`, in one piece. The two must not overlap.
+ *
+ * Returns `PTCORR_E_STATE` before the first read, and `PTCORR_E_SIZE` if `out` or the ring is too short.
+ */
+ptcorr_status ptcorr_ring_reader_copy(const struct ptcorr_ring_reader *reader,
+                                      const uint8_t *ring,
+                                      size_t ring_size,
+                                      uint8_t *out,
+                                      size_t out_size);
+
+/**
+ * Sets up a writer whose head is at `head % ring_size`; 0 for a new ring. One thread at a time may use it.
+ *
+ * Returns `PTCORR_E_RANGE` for an empty ring.
+ */
+ptcorr_status ptcorr_ring_writer_init(struct ptcorr_ring_writer *writer,
+                                      size_t writer_size,
+                                      size_t ring_size,
+                                      uint64_t head);
+
+/**
+ * Gives the bytes that fit without overwriting any from `tail` on.
+ *
+ * Returns `PTCORR_E_RANGE` if the tail is not within one ring behind the head.
+ */
+ptcorr_status ptcorr_ring_writer_room(const struct ptcorr_ring_writer *writer, uint64_t tail, size_t *room);
+
+/**
+ * Appends bytes over whatever is in the ring. The head counts them all, even if only the newest fit.
+ *
+ * No other thread may use the ring during the call, and `bytes` must lie outside it.
+ * Returns `PTCORR_E_SIZE` if `ring_size` is not the writer's.
+ */
+ptcorr_status ptcorr_ring_writer_write(struct ptcorr_ring_writer *writer,
+                                       const uint8_t *bytes,
+                                       size_t len,
+                                       uint8_t *ring,
+                                       size_t ring_size);
+
+/**
+ * Gives the head, to publish with release ordering after a write or a drain.
+ */
+ptcorr_status ptcorr_ring_writer_head(const struct ptcorr_ring_writer *writer, uint64_t *head);
+
+/* ========================================================================================================
+ * 10. Arm CoreSight: sinks, frames and sync points.
+ * ======================================================================================================== */
 
 /**
  * Frames from an ETB, ETF or ETR: back to back, with barriers where trace was lost.
@@ -269,6 +1411,96 @@
  * A port's bytes were lost or damaged. As a barrier; data resumes at the next frame sync.
  */
 #define PTCORR_FRAME_SYNC_LOST 5
+
+/**
+ * One thing that the deformatter found.
+ */
+typedef struct ptcorr_frame_event {
+    /**
+     * The stream offset just after the frame that it came from.
+     */
+    uint64_t offset;
+    /**
+     * A `PTCORR_FRAME_` constant. Skip kinds that you do not know.
+     */
+    uint32_t kind;
+    /**
+     * The trace ID.
+     */
+    uint16_t id;
+    /**
+     * How many of `bytes` are data: at most 15.
+     */
+    uint16_t len;
+    /**
+     * The data.
+     */
+    uint8_t bytes[16];
+} ptcorr_frame_event;
+
+/**
+ * Splits formatter frames by source. It borrows nothing, so it may be moved or copied.
+ */
+typedef struct ptcorr_deformatter {
+    uint64_t opaque[24];
+} ptcorr_deformatter;
+
+/**
+ * Finds the first ETMv4 or ETE A-sync of one source. It borrows nothing, so it may be moved or copied.
+ */
+typedef struct ptcorr_sync_finder {
+    uint64_t opaque[8];
+} ptcorr_sync_finder;
+
+/**
+ * Sets up a deformatter at offset 0, for a `PTCORR_FRAMING_` constant. One thread at a time may use it.
+ */
+ptcorr_status ptcorr_deformatter_init(struct ptcorr_deformatter *deformatter,
+                                      size_t deformatter_size,
+                                      uint32_t framing);
+
+/**
+ * Starts again after a gap, at this stream offset: that of a window with `PTCORR_WINDOW_GAP`.
+ *
+ * Memory frames lie at multiples of 16, so the rest of a frame that the gap cut is skipped.
+ */
+ptcorr_status ptcorr_deformatter_restart(struct ptcorr_deformatter *deformatter, uint64_t offset);
+
+/**
+ * Turns the next bytes, cut anywhere, into at most `capacity` events of `event_size` bytes each.
+ *
+ * Sets `count` to the events written and `used` to the bytes taken. Returns `PTCORR_OK` when the input
+ * is finished, or `PTCORR_AGAIN` when the array is full: call again with the bytes after `used`, even
+ * if there are none. Nothing stays borrowed.
+ */
+ptcorr_status ptcorr_deformatter_feed(struct ptcorr_deformatter *deformatter,
+                                      const uint8_t *bytes,
+                                      size_t len,
+                                      struct ptcorr_frame_event *events,
+                                      size_t event_size,
+                                      size_t capacity,
+                                      size_t *count,
+                                      size_t *used);
+
+/**
+ * Gives the bytes that wait for the rest of their frame. At the end of the input they are undecodable.
+ */
+ptcorr_status ptcorr_deformatter_pending(const struct ptcorr_deformatter *deformatter, size_t *pending);
+
+/**
+ * Sets up a search at offset 0; do so again after a gap. One thread at a time may use it.
+ */
+ptcorr_status ptcorr_sync_finder_init(struct ptcorr_sync_finder *finder, size_t finder_size);
+
+/**
+ * Takes a source's next bytes, and gives the offset of the first A-sync in all that were fed.
+ *
+ * Returns `PTCORR_NEED_MORE` while there has been none. Nothing stays borrowed.
+ */
+ptcorr_status ptcorr_sync_finder_feed(struct ptcorr_sync_finder *finder,
+                                      const uint8_t *bytes,
+                                      size_t len,
+                                      uint64_t *offset);
 
 /**
  * Embedded Trace Buffer. Its size and pointers count 32-bit words.
@@ -316,44 +1548,249 @@
 #define PTCORR_BARRIER_WORD 2147483647
 
 /**
- * `len` bytes at `offset` are to be replaced by `bytes`.
+ * What a sink is.
  */
-#define PTCORR_FINDING_PATCH 1
+typedef struct ptcorr_sink_config {
+    /**
+     * The size of this struct.
+     */
+    uint32_t size;
+    /**
+     * `PTCORR_SINK_ETB`, `PTCORR_SINK_ETF` or `PTCORR_SINK_ETR`.
+     */
+    uint32_t kind;
+    /**
+     * The ring's mode: `PTCORR_RING_NORMAL` or `PTCORR_RING_SNAPSHOT`.
+     */
+    uint32_t mode;
+    /**
+     * The bytes that RRP must be a multiple of: 0 for 16, or 32 for a 256-bit memory.
+     */
+    uint32_t alignment;
+    /**
+     * The sink's size in its own unit.
+     */
+    uint64_t capacity;
+    /**
+     * The pointer value of the first byte: an ETR buffer's bus address, else 0.
+     */
+    uint64_t base;
+} ptcorr_sink_config;
 
 /**
- * The timestamp at `offset` may be in guest time, and is left so.
+ * A sink's registers, read after it was flushed and stopped.
  */
-#define PTCORR_FINDING_UNSOLVED 2
+typedef struct ptcorr_sink_registers {
+    /**
+     * The size of this struct.
+     */
+    uint32_t size;
+    /**
+     * `PTCORR_SINK_FULL` and `PTCORR_SINK_MEMORY_ERROR` bits; not the raw status register.
+     */
+    uint32_t flags;
+    /**
+     * RRP, in the sink's own unit.
+     */
+    uint64_t read;
+    /**
+     * RWP, in the sink's own unit.
+     */
+    uint64_t write;
+} ptcorr_sink_registers;
 
 /**
- * The bytes at `offset` are no packet, for the reason in `fault`. Decoding resumes at the next PSB.
+ * What one drain takes from a sink.
  */
-#define PTCORR_FINDING_DAMAGE 3
+typedef struct ptcorr_drain {
+    /**
+     * Where the bytes start, as a value for RRP.
+     */
+    uint64_t read_pointer;
+    /**
+     * The bytes of trace that do not reach the ring, with the frame that a barrier replaces.
+     */
+    uint64_t lost;
+    /**
+     * `PTCORR_DRAIN_` bits.
+     */
+    uint32_t flags;
+    /**
+     * Zero.
+     */
+    uint32_t reserved;
+    /**
+     * Where the bytes start in the sink's memory. They wrap at its end.
+     */
+    size_t start;
+    /**
+     * How many bytes go to the ring.
+     */
+    size_t len;
+} ptcorr_drain;
 
 /**
- * No packet starts with these bytes.
+ * An ETB, ETF or ETR, from one drain to the next. It borrows nothing, so it may be moved or copied.
  */
-#define PTCORR_FAULT_OPCODE 1
+typedef struct ptcorr_sink {
+    uint64_t opaque[16];
+} ptcorr_sink;
 
 /**
- * A known packet holds a reserved value.
+ * Gives the pages to ask of `perf record -m,N` for a ring that holds the whole sink: a power of two.
+ *
+ * `capacity` is as sysfs gives it: words for an ETB, bytes for an ETF or ETR. Returns `PTCORR_E_RANGE`
+ * if it is 0 or `page_size` is no power of two. Any thread may call it.
  */
-#define PTCORR_FAULT_PAYLOAD 2
+ptcorr_status ptcorr_sink_pages(uint32_t kind, uint64_t capacity, uint64_t page_size, uint64_t *pages);
 
 /**
- * A PSB is incomplete.
+ * Sets up a sink. One thread at a time may use it.
+ *
+ * Returns `PTCORR_E_RANGE` for an unknown kind or mode, or a capacity that is no multiple of the alignment.
  */
-#define PTCORR_FAULT_PSB 3
+ptcorr_status ptcorr_sink_init(struct ptcorr_sink *sink,
+                               size_t sink_size,
+                               const struct ptcorr_sink_config *config);
 
 /**
- * The most bytes that a live stream holds back from being final.
+ * Copies the newest trace from a sink's memory to a ring of any size, with a barrier after a loss.
+ *
+ * Normal mode takes only what fits before `tail`; snapshot mode ignores `tail` and takes everything.
+ * Then publish `ptcorr_ring_writer_head`. No other thread may use the ring during the call, and
+ * nothing stays borrowed. Returns `PTCORR_E_RANGE` for an impossible pointer or tail, and
+ * `PTCORR_E_SIZE` if `memory_size` or `ring_size`, in bytes, is not the one configured.
  */
-#define PTCORR_LIVE_HOLD_BACK 256
+ptcorr_status ptcorr_sink_drain(struct ptcorr_sink *sink,
+                                struct ptcorr_ring_writer *writer,
+                                const struct ptcorr_sink_registers *registers,
+                                const uint8_t *memory,
+                                size_t memory_size,
+                                uint64_t tail,
+                                uint8_t *ring,
+                                size_t ring_size,
+                                struct ptcorr_drain *drain,
+                                size_t drain_size);
 
 /**
- * Make everything final: the trace ends here, or data is lost before the next byte.
+ * Decides a drain that the caller then carries out, as through an ETB's or ETF's data register.
+ *
+ * `room` is from `ptcorr_ring_writer_room`; snapshot mode ignores it. Set RRP to `read_pointer` and
+ * read `len` bytes; with `PTCORR_DRAIN_BARRIER`, pass on a barrier in place of the first 16.
+ * Returns `PTCORR_E_RANGE` for an impossible pointer.
  */
-#define PTCORR_LIVE_FLUSH (1 << 0)
+ptcorr_status ptcorr_sink_plan(struct ptcorr_sink *sink,
+                               const struct ptcorr_sink_registers *registers,
+                               size_t room,
+                               struct ptcorr_drain *drain,
+                               size_t drain_size);
+
+/* ========================================================================================================
+ * 11. Decoding and encoding packets, with their time.
+ * ======================================================================================================== */
+
+/**
+ * One packet. Each `PTCORR_PACKET_*` kind says what `value` and `detail` hold.
+ */
+typedef struct ptcorr_packet {
+    /**
+     * Its kind. Later releases may add kinds.
+     */
+    uint8_t kind;
+    /**
+     * Its length in bytes.
+     */
+    uint8_t len;
+    /**
+     * `PTCORR_PACKET_HAS_TSC` and the flags after it.
+     */
+    uint16_t flags;
+    /**
+     * A second field.
+     */
+    uint32_t detail;
+    /**
+     * Its payload.
+     */
+    uint64_t value;
+    /**
+     * Its stream offset.
+     */
+    uint64_t offset;
+    /**
+     * The time after it, as recorded: guest time after a guest's TSC packet.
+     */
+    uint64_t tsc;
+} ptcorr_packet;
+
+/**
+ * Decodes one CPU's stream from its first PSB. It borrows nothing between calls, and may be copied or moved.
+ */
+typedef struct ptcorr_decoder {
+    uint64_t opaque[48];
+} ptcorr_decoder;
+
+/**
+ * Starts a decoder at a stream offset; call it again after lost data. `decoder_size` is `sizeof *decoder`.
+ *
+ * `config->start_tsc` supplies the top byte that TSC packets lack. Borrows nothing after it
+ * returns; needs `decoder` to itself.
+ */
+ptcorr_status ptcorr_decoder_init(struct ptcorr_decoder *decoder,
+                                  size_t decoder_size,
+                                  const struct ptcorr_config *config,
+                                  uint64_t offset);
+
+/**
+ * Decodes the packets that end in a chunk, which may be cut at any byte.
+ *
+ * `used` gets the bytes taken and `count` the packets written. `PTCORR_AGAIN` means that the array
+ * is full: call again with the rest of the chunk. Borrows nothing after it returns; needs `decoder`
+ * to itself.
+ */
+ptcorr_status ptcorr_decoder_read(struct ptcorr_decoder *decoder,
+                                  const uint8_t *chunk,
+                                  size_t len,
+                                  struct ptcorr_packet *packets,
+                                  size_t stride,
+                                  size_t capacity,
+                                  size_t *used,
+                                  size_t *count);
+
+/**
+ * Encodes a packet from the `kind`, `flags`, `value` and `detail` of a `ptcorr_packet`.
+ *
+ * 16 bytes hold any packet. A value too large for its field loses its high bits. Borrows nothing
+ * after it returns; any thread may call it.
+ */
+ptcorr_status ptcorr_packet_encode(uint32_t kind,
+                                   uint32_t flags,
+                                   uint64_t value,
+                                   uint32_t detail,
+                                   uint8_t *bytes,
+                                   size_t capacity,
+                                   size_t *len);
+
+/**
+ * Gives the name of a `PTCORR_PACKET_*` kind as the Intel SDM has it, such as "TIP.PGE".
+ *
+ * Returns `PTCORR_ABSENT` for an unknown kind. Any thread may call it.
+ */
+ptcorr_status ptcorr_packet_name(uint32_t kind, const char **name);
+
+/**
+ * Gives the address in a TIP, TIP.PGE, TIP.PGD or FUP packet, from its `value` and `detail`.
+ *
+ * `last_ip` is the last address that this call gave for the stream, or 0 after a PSB. Returns
+ * `PTCORR_ABSENT` if the packet holds no address, and `PTCORR_E_RANGE` if `detail` is no IPBytes field.
+ * Any thread may call it.
+ */
+ptcorr_status ptcorr_packet_expand_ip(uint64_t value, uint32_t detail, uint64_t last_ip, uint64_t *ip);
+
+/**
+ * Finds the first PSB, or returns `PTCORR_ABSENT`. Borrows nothing after it returns; any thread may call it.
+ */
+ptcorr_status ptcorr_packet_find_psb(const uint8_t *bytes, size_t len, size_t *offset);
 
 /**
  * No packet: `detail` is a `PTCORR_FAULT_*`. Decoding resumes at the next PSB.
@@ -545,6 +1982,10 @@
  */
 #define PTCORR_PACKET_MULTIPLE (1 << 4)
 
+/* ========================================================================================================
+ * 12. The perf.data container.
+ * ======================================================================================================== */
+
 /**
  * A CPU, thread or event that the recording does not name.
  */
@@ -569,861 +2010,6 @@
  * The file is cut short, in its records or its features.
  */
 #define PTCORR_PERF_FILE_CUT 8
-
-/**
- * `PERF_RECORD_COMM`.
- */
-#define PTCORR_PERF_RECORD_COMM 3
-
-/**
- * `PERF_RECORD_SAMPLE`.
- */
-#define PTCORR_PERF_RECORD_SAMPLE 9
-
-/**
- * `PERF_RECORD_AUX`.
- */
-#define PTCORR_PERF_RECORD_AUX 11
-
-/**
- * `PERF_RECORD_ID_INDEX`.
- */
-#define PTCORR_PERF_RECORD_ID_INDEX 69
-
-/**
- * `PERF_RECORD_AUXTRACE`.
- */
-#define PTCORR_PERF_RECORD_AUXTRACE 71
-
-/**
- * The record has a time.
- */
-#define PTCORR_PERF_HAS_TIME 1
-
-/**
- * The record's data is the next piece of the file's one zstd stream, which holds further records.
- */
-#define PTCORR_PERF_IS_COMPRESSED 2
-
-/**
- * The record is too short for the fields of its type, which are therefore not filled.
- */
-#define PTCORR_PERF_IS_MALFORMED 4
-
-/**
- * `exec` gave a COMM record's name.
- */
-#define PTCORR_PERF_IS_EXEC 8
-
-/**
- * In a switch record, the thread leaves the CPU.
- */
-#define PTCORR_PERF_IS_SWITCH_OUT 16
-
-/**
- * In a switch record, the thread leaves while it could still run.
- */
-#define PTCORR_PERF_IS_PREEMPTED 32
-
-/**
- * The user-mode registers of a sample.
- */
-#define PTCORR_PERF_REGS_USER 1
-
-/**
- * The registers at the interrupt or, for a precise event, at the sampled instruction.
- */
-#define PTCORR_PERF_REGS_INTR 2
-
-/**
- * The branch's target was mispredicted.
- */
-#define PTCORR_PERF_BRANCH_MISPREDICTED 1
-
-/**
- * The branch's target was predicted.
- */
-#define PTCORR_PERF_BRANCH_PREDICTED 2
-
-/**
- * The branch ran in a transaction.
- */
-#define PTCORR_PERF_BRANCH_IN_TRANSACTION 4
-
-/**
- * The branch aborted a transaction.
- */
-#define PTCORR_PERF_BRANCH_ABORT 8
-
-/**
- * Buffers are snapshots, which may overlap.
- */
-#define PTCORR_PERF_TRACE_SNAPSHOT 1
-
-/**
- * There is a ring for each CPU, not for each thread.
- */
-#define PTCORR_PERF_TRACE_PER_CPU 2
-
-/**
- * TSC packets are on.
- */
-#define PTCORR_PERF_TRACE_TSC 4
-
-/**
- * MTC and TMA packets are on.
- */
-#define PTCORR_PERF_TRACE_MTC 8
-
-/**
- * CYC packets are on.
- */
-#define PTCORR_PERF_TRACE_CYC 16
-
-/**
- * Branches are traced.
- */
-#define PTCORR_PERF_TRACE_BRANCH 32
-
-/**
- * Event Trace is on.
- */
-#define PTCORR_PERF_TRACE_EVENTS 64
-
-/**
- * User mode is not traced.
- */
-#define PTCORR_PERF_TRACE_EXCLUDE_USER 128
-
-/**
- * Kernel mode is not traced.
- */
-#define PTCORR_PERF_TRACE_EXCLUDE_KERNEL 256
-
-/**
- * The event asked to leave out guests.
- */
-#define PTCORR_PERF_TRACE_EXCLUDE_GUEST 512
-
-/**
- * Address filters are set.
- */
-#define PTCORR_PERF_TRACE_FILTERED 1024
-
-/**
- * An ETMv3 or PTM source.
- */
-#define PTCORR_PERF_ETM3 1
-
-/**
- * An ETMv4 source.
- */
-#define PTCORR_PERF_ETM4 2
-
-/**
- * An ETE source.
- */
-#define PTCORR_PERF_ETE 3
-
-/**
- * The CPU entered the hypervisor. Argument: vcpu (a thread id, or 0).
- */
-#define PTCORR_PKVM_HYP_ENTER 1
-
-/**
- * The CPU left the hypervisor. Argument: vcpu (a thread id, or 0).
- */
-#define PTCORR_PKVM_HYP_EXIT 2
-
-/**
- * The trace buffer dropped events; this has no time. Argument: count (0 if not known).
- */
-#define PTCORR_PKVM_LOST 3
-
-/**
- * A hypercall from the host. Arguments: id, invalid.
- */
-#define PTCORR_PKVM_HOST_HCALL 4
-
-/**
- * A secure monitor call from the host. Arguments: id, forwarded.
- */
-#define PTCORR_PKVM_HOST_SMC 5
-
-/**
- * A stage-2 fault of the host. Arguments: esr, addr.
- */
-#define PTCORR_PKVM_HOST_MEM_ABORT 6
-
-/**
- * An FF-A call from the host. Arguments: func_id, res_a1 to res_a4, handled, err (sign-extended).
- */
-#define PTCORR_PKVM_HOST_FFA_CALL 7
-
-/**
- * A change to an IOMMU's identity map. Arguments: from, to, prot.
- */
-#define PTCORR_PKVM_IOMMU_IDMAP 8
-
-/**
- * A change to PSCI's memory protection. Arguments: count, was.
- */
-#define PTCORR_PKVM_PSCI_MEM_PROTECT 9
-
-/**
- * The end of a change to an IOMMU's identity map. Argument: map.
- */
-#define PTCORR_PKVM_IOMMU_IDMAP_COMPLETE 10
-
-/**
- * A trap that a protected guest may not take. Argument: esr.
- */
-#define PTCORR_PKVM_VCPU_ILLEGAL_TRAP 11
-
-/**
- * Names a `PTCORR_PKVM_*` kind of event, such as "host_smc".
- */
-#define PTCORR_PKVM_NAME_KIND 1
-
-/**
- * Names an SMCCC function id (architectural, PSCI, TRNG or FF-A), such as "PSCI_CPU_ON".
- */
-#define PTCORR_PKVM_NAME_SMCCC_CALL 2
-
-/**
- * Names the owner of an SMCCC function id, such as "SiP service call".
- */
-#define PTCORR_PKVM_NAME_SMCCC_OWNER 3
-
-/**
- * Names the exception class of an ESR value, such as "data abort".
- */
-#define PTCORR_PKVM_NAME_ESR_CLASS 4
-
-/**
- * Names the fault in an abort's ESR value, such as "translation fault".
- */
-#define PTCORR_PKVM_NAME_ESR_FAULT 5
-
-/**
- * The producer keeps unread data, and the head counts every byte.
- */
-#define PTCORR_RING_NORMAL 0
-
-/**
- * The producer overwrites old data, and the head counts every byte: CoreSight snapshots.
- */
-#define PTCORR_RING_SNAPSHOT 1
-
-/**
- * The producer overwrites old data, and the head is only a place in the ring: Intel PT snapshots.
- */
-#define PTCORR_RING_SNAPSHOT_WRAPPING 2
-
-/**
- * Trace is or may be missing before the window, so a decoder has to find its place again.
- */
-#define PTCORR_WINDOW_GAP 1
-
-/**
- * `lost` is only a lower bound.
- */
-#define PTCORR_WINDOW_LOST_AT_LEAST 2
-
-/**
- * A guest starts to run.
- */
-#define PTCORR_VMX_ENTRY 1
-
-/**
- * A guest stops running.
- */
-#define PTCORR_VMX_EXIT 2
-
-/**
- * The host loaded a VMCS, or none: it turns to another vCPU.
- */
-#define PTCORR_VMX_VMCS_LOAD 3
-
-/**
- * The trace starts, or resumes after a gap, in the host.
- */
-#define PTCORR_VMX_IN_HOST 4
-
-/**
- * The trace starts, or resumes after a gap, in a guest whose entry it does not show.
- */
-#define PTCORR_VMX_IN_GUEST 5
-
-/**
- * A gap: the CPU dropped packets.
- */
-#define PTCORR_VMX_OVERFLOW 6
-
-/**
- * A gap: trace is missing or damaged.
- */
-#define PTCORR_VMX_LOST 7
-
-/**
- * A gap: tracing was switched off.
- */
-#define PTCORR_VMX_TRACE_OFF 8
-
-/**
- * A gap in time alone: the clock catches up after an overflow, or meets a stamp that it must ignore.
- */
-#define PTCORR_VMX_TIME_GAP 9
-
-/**
- * The event's `tsc` is known.
- */
-#define PTCORR_VMX_HAS_TSC (1 << 0)
-
-/**
- * The event's `vmcs` is known.
- */
-#define PTCORR_VMX_HAS_VMCS (1 << 1)
-
-/**
- * The event's `guest_ip` is known.
- */
-#define PTCORR_VMX_HAS_GUEST_IP (1 << 2)
-
-/**
- * The event's `guest_cr3` is known.
- */
-#define PTCORR_VMX_HAS_GUEST_CR3 (1 << 3)
-
-/**
- * The event's `host_ip` is known.
- */
-#define PTCORR_VMX_HAS_HOST_IP (1 << 4)
-
-/**
- * The event's `exit_reason` is known.
- */
-#define PTCORR_VMX_HAS_EXIT_REASON (1 << 5)
-
-/**
- * The event's `exit_qualification` is known.
- */
-#define PTCORR_VMX_HAS_EXIT_QUALIFICATION (1 << 6)
-
-/**
- * The event's `vector` is known.
- */
-#define PTCORR_VMX_HAS_VECTOR (1 << 7)
-
-/**
- * No duration may be measured across the event. It has the last time known before the gap.
- */
-#define PTCORR_VMX_IS_GAP (1 << 8)
-
-/**
- * An overflow came after the last TSC packet, so `tsc` may be whole MTC wraps too early.
- */
-#define PTCORR_VMX_TSC_IS_LOWER_BOUND (1 << 9)
-
-/**
- * The transition or its VMCS is likely but not proven, because the trace just before is missing.
- */
-#define PTCORR_VMX_IS_INFERRED (1 << 10)
-
-/**
- * Names a `PTCORR_VMX_*` kind of event, such as "vm-exit".
- */
-#define PTCORR_VMX_NAME_KIND 1
-
-/**
- * Names an exit reason, such as "EPT violation".
- */
-#define PTCORR_VMX_NAME_EXIT_REASON 2
-
-/**
- * Zero is success, a positive value asks the caller to act, and a negative value is an error.
- */
-typedef int32_t ptcorr_status;
-
-/**
- * The result of `ptcorr_batch_run`. It borrows the workspace, and may be copied or moved.
- */
-typedef struct ptcorr_batch {
-    uint64_t opaque[64];
-} ptcorr_batch;
-
-/**
- * What is known about a trace. Zero means unknown, or the default.
- */
-typedef struct ptcorr_config {
-    /**
-     * `sizeof(ptcorr_config)`.
-     */
-    uint32_t size;
-    /**
-     * `PTCORR_CONFIG_*`.
-     */
-    uint32_t flags;
-    /**
-     * TSC ticks in `ctc_ticks` ticks of the crystal clock: EBX of CPUID leaf 15h.
-     */
-    uint32_t tsc_ticks;
-    /**
-     * EAX of CPUID leaf 15h.
-     */
-    uint32_t ctc_ticks;
-    /**
-     * An MTC is sent every 2^mtc_period crystal ticks; at most 15.
-     */
-    uint16_t mtc_period;
-    /**
-     * The core:bus ratio at which a cycle is a TSC tick; at most 255.
-     */
-    uint16_t max_non_turbo_ratio;
-    /**
-     * For `ptcorr_batch_run`: how many distinct guest clocks to make room for. The default is 1024.
-     */
-    uint32_t max_clocks;
-    /**
-     * A host TSC from before the trace began, such as that of the first sideband record.
-     */
-    uint64_t start_tsc;
-} ptcorr_config;
-
-/**
- * Some trace from one CPU or thread. Keep each queue's buffers together and in order.
- *
- * With no flags it continues the one before, even inside a packet, so leave perf's padding out.
- */
-typedef struct ptcorr_buffer {
-    /**
-     * `sizeof(ptcorr_buffer)`. In an array, the first one's is the stride.
-     */
-    uint32_t size;
-    /**
-     * `PTCORR_BUFFER_*`.
-     */
-    uint32_t flags;
-    /**
-     * The trace.
-     */
-    const uint8_t *bytes;
-    /**
-     * Its length.
-     */
-    size_t len;
-    /**
-     * The host's TSC when it was copied, or 0 if that is unknown.
-     */
-    uint64_t reference;
-    /**
-     * A number that tells its queue from the next, such as the CPU's; below 2^32.
-     */
-    uint64_t queue;
-    /**
-     * For a snapshot, the AUX offset of its first byte, or 0. It joins snapshots that only touch.
-     */
-    uint64_t aux_offset;
-} ptcorr_buffer;
-
-/**
- * A vCPU's clock: guest TSC = (host TSC x multiplier >> 48) + offset.
- */
-typedef struct ptcorr_offset {
-    /**
-     * `sizeof(ptcorr_offset)`. In an array, the first one's is the stride.
-     */
-    uint32_t size;
-    /**
-     * Set by the library to a `PTCORR_CLOCK_*`; ignored in input.
-     */
-    uint32_t certainty;
-    /**
-     * The VMCS's address divided by 4096, or `PTCORR_ANY_VMCS` for each one that has no entry.
-     */
-    uint64_t vmcs;
-    /**
-     * Only its low 56 bits matter.
-     */
-    uint64_t offset;
-    /**
-     * From 1/16 to 16 times `PTCORR_UNSCALED`; 0 means that too.
-     */
-    uint64_t multiplier;
-} ptcorr_offset;
-
-/**
- * A patch or a diagnostic.
- */
-typedef struct ptcorr_finding {
-    /**
-     * A `PTCORR_FINDING_*`. Later releases may add kinds.
-     */
-    uint32_t kind;
-    /**
-     * For a patch: at most 8.
-     */
-    uint16_t len;
-    /**
-     * For damage: a `PTCORR_FAULT_*`.
-     */
-    uint16_t fault;
-    /**
-     * In a batch, the index of the buffer.
-     */
-    uint64_t buffer;
-    /**
-     * From the start of that buffer, or of a live stream.
-     */
-    uint64_t offset;
-    /**
-     * For a patch.
-     */
-    uint8_t bytes[8];
-} ptcorr_finding;
-
-/**
- * Hears of a finding, which is valid during the call. It returns nonzero to hear of no more.
- *
- * It may be null. It must not unwind, nor call the library on the same state.
- */
-typedef int32_t (*ptcorr_finding_fn)(void *context, const struct ptcorr_finding *finding);
-
-/**
- * Counts for a whole recording. A stamp that snapshots repeat counts once.
- */
-typedef struct ptcorr_summary {
-    /**
-     * `PTCORR_SUMMARY_*`.
-     */
-    uint64_t flags;
-    /**
-     * Stamps that are the host's.
-     */
-    uint64_t host;
-    /**
-     * Guest stamps that get a new value.
-     */
-    uint64_t rewritten;
-    /**
-     * Guest stamps that hold host time already.
-     */
-    uint64_t unchanged;
-    /**
-     * Stamps that are left alone although they may be in guest time.
-     */
-    uint64_t unsolved;
-    /**
-     * Of the guest stamps, those whose time is an estimate.
-     */
-    uint64_t estimated;
-    /**
-     * TMA packets that erratum SKZ84 spoiled, and that get replaced.
-     */
-    uint64_t mended_tmas;
-} ptcorr_summary;
-
-/**
- * Stamps in a row that one vCPU made on one clock.
- */
-typedef struct ptcorr_stretch {
-    /**
-     * A `PTCORR_CLOCK_*`.
-     */
-    uint64_t certainty;
-    /**
-     * The vCPU, or `PTCORR_ANY_VMCS` if the trace does not show it.
-     */
-    uint64_t vmcs;
-    /**
-     * A trace shows only its low 56 bits, so a learned one is sign-extended from those.
-     */
-    uint64_t offset;
-    /**
-     * With 48 fraction bits. 0 if there is no clock: the stamps are unsolved, or only their TMAs solved them.
-     */
-    uint64_t multiplier;
-    /**
-     * If it is bounded, the least offset that fits; else `offset`.
-     */
-    uint64_t least_offset;
-    /**
-     * If it is bounded, the greatest offset that fits; else `offset`.
-     */
-    uint64_t greatest_offset;
-    /**
-     * The host TSC of the first stamp, unless the stamps are unsolved.
-     */
-    uint64_t first_tsc;
-    /**
-     * The host TSC of the last.
-     */
-    uint64_t last_tsc;
-    /**
-     * How many stamps it has.
-     */
-    uint64_t stamps;
-} ptcorr_stretch;
-
-/**
- * Where a buffer stands in its queue.
- */
-typedef struct ptcorr_buffer_layout {
-    /**
-     * The bytes before this offset repeat earlier buffers.
-     */
-    uint64_t fresh_start;
-    /**
-     * The bytes from this offset on are padding.
-     */
-    uint64_t fresh_end;
-    /**
-     * 1 if the bytes between carry straight on from the buffer before, else 0.
-     */
-    uint64_t continues;
-} ptcorr_buffer_layout;
-
-/**
- * Splits formatter frames by source. It borrows nothing, so it may be moved or copied.
- */
-typedef struct ptcorr_deformatter {
-    uint64_t opaque[24];
-} ptcorr_deformatter;
-
-/**
- * One thing that the deformatter found.
- */
-typedef struct ptcorr_frame_event {
-    /**
-     * The stream offset just after the frame that it came from.
-     */
-    uint64_t offset;
-    /**
-     * A `PTCORR_FRAME_` constant. Skip kinds that you do not know.
-     */
-    uint32_t kind;
-    /**
-     * The trace ID.
-     */
-    uint16_t id;
-    /**
-     * How many of `bytes` are data: at most 15.
-     */
-    uint16_t len;
-    /**
-     * The data.
-     */
-    uint8_t bytes[16];
-} ptcorr_frame_event;
-
-/**
- * Finds the first ETMv4 or ETE A-sync of one source. It borrows nothing, so it may be moved or copied.
- */
-typedef struct ptcorr_sync_finder {
-    uint64_t opaque[8];
-} ptcorr_sync_finder;
-
-/**
- * An ETB, ETF or ETR, from one drain to the next. It borrows nothing, so it may be moved or copied.
- */
-typedef struct ptcorr_sink {
-    uint64_t opaque[16];
-} ptcorr_sink;
-
-/**
- * What a sink is.
- */
-typedef struct ptcorr_sink_config {
-    /**
-     * The size of this struct.
-     */
-    uint32_t size;
-    /**
-     * `PTCORR_SINK_ETB`, `PTCORR_SINK_ETF` or `PTCORR_SINK_ETR`.
-     */
-    uint32_t kind;
-    /**
-     * The ring's mode: `PTCORR_RING_NORMAL` or `PTCORR_RING_SNAPSHOT`.
-     */
-    uint32_t mode;
-    /**
-     * The bytes that RRP must be a multiple of: 0 for 16, or 32 for a 256-bit memory.
-     */
-    uint32_t alignment;
-    /**
-     * The sink's size in its own unit.
-     */
-    uint64_t capacity;
-    /**
-     * The pointer value of the first byte: an ETR buffer's bus address, else 0.
-     */
-    uint64_t base;
-} ptcorr_sink_config;
-
-/**
- * The writer of one ring. It borrows nothing, so it may be moved or copied.
- */
-typedef struct ptcorr_ring_writer {
-    uint64_t opaque[12];
-} ptcorr_ring_writer;
-
-/**
- * A sink's registers, read after it was flushed and stopped.
- */
-typedef struct ptcorr_sink_registers {
-    /**
-     * The size of this struct.
-     */
-    uint32_t size;
-    /**
-     * `PTCORR_SINK_FULL` and `PTCORR_SINK_MEMORY_ERROR` bits; not the raw status register.
-     */
-    uint32_t flags;
-    /**
-     * RRP, in the sink's own unit.
-     */
-    uint64_t read;
-    /**
-     * RWP, in the sink's own unit.
-     */
-    uint64_t write;
-} ptcorr_sink_registers;
-
-/**
- * What one drain takes from a sink.
- */
-typedef struct ptcorr_drain {
-    /**
-     * Where the bytes start, as a value for RRP.
-     */
-    uint64_t read_pointer;
-    /**
-     * The bytes of trace that do not reach the ring, with the frame that a barrier replaces.
-     */
-    uint64_t lost;
-    /**
-     * `PTCORR_DRAIN_` bits.
-     */
-    uint32_t flags;
-    /**
-     * Zero.
-     */
-    uint32_t reserved;
-    /**
-     * Where the bytes start in the sink's memory. They wrap at its end.
-     */
-    size_t start;
-    /**
-     * How many bytes go to the ring.
-     */
-    size_t len;
-} ptcorr_drain;
-
-/**
- * An entry of the forward pass's VMCS table. Zero the table before its first use.
- *
- * Streams may share a table, if only one call uses it at a time.
- */
-typedef struct ptcorr_vmcs_entry {
-    uint64_t opaque[4];
-} ptcorr_vmcs_entry;
-
-/**
- * One CPU's stream in the forward pass, which sees each chunk once.
- *
- * It writes no time that the trace so far contradicts; what it cannot solve yet, it leaves and counts.
- * It borrows nothing between calls, and may be copied or moved.
- */
-typedef struct ptcorr_live {
-    uint64_t opaque[64];
-} ptcorr_live;
-
-/**
- * What a live stream has seen so far.
- */
-typedef struct ptcorr_live_counts {
-    /**
-     * The stream offset before which no patch will come.
-     */
-    uint64_t settled;
-    /**
-     * Stamps that are the host's.
-     */
-    uint64_t host;
-    /**
-     * Guest stamps that got a new value.
-     */
-    uint64_t rewritten;
-    /**
-     * Guest stamps that held host time already.
-     */
-    uint64_t unchanged;
-    /**
-     * Stamps that were left alone although they may be in guest time.
-     */
-    uint64_t unsolved;
-    /**
-     * Guest stamps that rest on a given offset, with no TMA to confirm it.
-     */
-    uint64_t unchecked;
-    /**
-     * Times that the trace contradicted a given offset, which is then no longer used.
-     */
-    uint64_t contradictions;
-    /**
-     * Offsets that were learned but found no room in the table.
-     */
-    uint64_t table_full;
-    /**
-     * TMA packets that erratum SKZ84 spoiled, and that were replaced.
-     */
-    uint64_t mended_tmas;
-    /**
-     * Bad packets.
-     */
-    uint64_t damage;
-} ptcorr_live_counts;
-
-/**
- * Decodes one CPU's stream from its first PSB. It borrows nothing between calls, and may be copied or moved.
- */
-typedef struct ptcorr_decoder {
-    uint64_t opaque[48];
-} ptcorr_decoder;
-
-/**
- * One packet. Each `PTCORR_PACKET_*` kind says what `value` and `detail` hold.
- */
-typedef struct ptcorr_packet {
-    /**
-     * Its kind. Later releases may add kinds.
-     */
-    uint8_t kind;
-    /**
-     * Its length in bytes.
-     */
-    uint8_t len;
-    /**
-     * `PTCORR_PACKET_HAS_TSC` and the flags after it.
-     */
-    uint16_t flags;
-    /**
-     * A second field.
-     */
-    uint32_t detail;
-    /**
-     * Its payload.
-     */
-    uint64_t value;
-    /**
-     * Its stream offset.
-     */
-    uint64_t offset;
-    /**
-     * The time after it, as recorded: guest time after a guest's TSC packet.
-     */
-    uint64_t tsc;
-} ptcorr_packet;
 
 /**
  * A perf.data in memory. It borrows the bytes; it may be moved or copied, and shared between threads.
@@ -1533,6 +2119,129 @@ typedef struct ptcorr_perf_feature {
      */
     uint64_t text_length;
 } ptcorr_perf_feature;
+
+/**
+ * Opens a perf.data, in file or pipe form. It may walk the record headers, but reads no trace.
+ *
+ * Returns `PTCORR_OK`; `PTCORR_NEED_MORE` if the bytes end inside the header; `PTCORR_E_FORMAT`; or
+ * `PTCORR_E_UNSUPPORTED` for the obsolete format or too many events. With those three, `fault_offset`, which
+ * may be null, gets the place. Borrows `bytes` while `file` or a reader of it is in use; only payloads may
+ * change in that time, and not during a call.
+ */
+ptcorr_status ptcorr_perf_file_init(struct ptcorr_perf_file *file,
+                                    size_t file_size,
+                                    const uint8_t *bytes,
+                                    size_t length,
+                                    uint64_t *fault_offset);
+
+/**
+ * Gives the file's form. Returns `PTCORR_OK`. Borrows nothing more; any thread may call it.
+ */
+ptcorr_status ptcorr_perf_file_get_header(const struct ptcorr_perf_file *file,
+                                          struct ptcorr_perf_header *header,
+                                          size_t header_size);
+
+/**
+ * Gives the event with this index.
+ *
+ * Returns `PTCORR_OK`, or `PTCORR_ABSENT` past the last. Borrows nothing more; any thread may call it.
+ */
+ptcorr_status ptcorr_perf_file_get_event(const struct ptcorr_perf_file *file,
+                                         uint32_t index,
+                                         struct ptcorr_perf_event *event,
+                                         size_t event_size);
+
+/**
+ * Gives the IDs of the event with this index: up to `capacity` of them, and their full number in `count`.
+ *
+ * Returns `PTCORR_OK`, or `PTCORR_ABSENT` past the last event. Borrows nothing more; any thread may call it.
+ */
+ptcorr_status ptcorr_perf_file_get_event_ids(const struct ptcorr_perf_file *file,
+                                             uint32_t index,
+                                             uint64_t *ids,
+                                             size_t capacity,
+                                             size_t *count);
+
+/**
+ * Finds a feature section by perf's number, such as 3 for the host's name or 6 for the architecture.
+ *
+ * Returns `PTCORR_OK` or `PTCORR_ABSENT`. Borrows nothing more; any thread may call it.
+ */
+ptcorr_status ptcorr_perf_file_get_feature(const struct ptcorr_perf_file *file,
+                                           uint32_t id,
+                                           struct ptcorr_perf_feature *feature,
+                                           size_t feature_size);
+
+/**
+ * Converts a TSC value to perf's time in nanoseconds.
+ *
+ * Returns `PTCORR_OK`, or `PTCORR_ABSENT` if the recording does not say how. Borrows nothing more; any thread
+ * may call it.
+ */
+ptcorr_status ptcorr_perf_file_tsc_to_ns(const struct ptcorr_perf_file *file, uint64_t tsc, uint64_t *ns);
+
+/**
+ * Converts perf's time in nanoseconds to a TSC value, rounding down.
+ *
+ * Returns `PTCORR_OK`, or `PTCORR_ABSENT` if the recording does not say how. Borrows nothing more; any thread
+ * may call it.
+ */
+ptcorr_status ptcorr_perf_file_ns_to_tsc(const struct ptcorr_perf_file *file, uint64_t ns, uint64_t *tsc);
+
+/**
+ * `PERF_RECORD_COMM`.
+ */
+#define PTCORR_PERF_RECORD_COMM 3
+
+/**
+ * `PERF_RECORD_SAMPLE`.
+ */
+#define PTCORR_PERF_RECORD_SAMPLE 9
+
+/**
+ * `PERF_RECORD_AUX`.
+ */
+#define PTCORR_PERF_RECORD_AUX 11
+
+/**
+ * `PERF_RECORD_ID_INDEX`.
+ */
+#define PTCORR_PERF_RECORD_ID_INDEX 69
+
+/**
+ * `PERF_RECORD_AUXTRACE`.
+ */
+#define PTCORR_PERF_RECORD_AUXTRACE 71
+
+/**
+ * The record has a time.
+ */
+#define PTCORR_PERF_HAS_TIME 1
+
+/**
+ * The record's data is the next piece of the file's one zstd stream, which holds further records.
+ */
+#define PTCORR_PERF_IS_COMPRESSED 2
+
+/**
+ * The record is too short for the fields of its type, which are therefore not filled.
+ */
+#define PTCORR_PERF_IS_MALFORMED 4
+
+/**
+ * `exec` gave a COMM record's name.
+ */
+#define PTCORR_PERF_IS_EXEC 8
+
+/**
+ * In a switch record, the thread leaves the CPU.
+ */
+#define PTCORR_PERF_IS_SWITCH_OUT 16
+
+/**
+ * In a switch record, the thread leaves while it could still run.
+ */
+#define PTCORR_PERF_IS_PREEMPTED 32
 
 /**
  * A walk over records. It borrows the bytes that it walks and those of its file, but not the
@@ -1651,6 +2360,81 @@ typedef struct ptcorr_perf_id_entry {
      */
     uint32_t reserved;
 } ptcorr_perf_id_entry;
+
+/**
+ * Starts a walk over the file's records. Their offsets are file offsets.
+ *
+ * Returns `PTCORR_OK`. Borrows what `file` borrows; any thread may call it.
+ */
+ptcorr_status ptcorr_perf_reader_init(struct ptcorr_perf_reader *reader,
+                                      size_t reader_size,
+                                      const struct ptcorr_perf_file *file);
+
+/**
+ * Starts a walk over bare records that belong to `file`: a `data.N` of its folder, or what its compressed
+ * records expand to. Their offsets count from `bytes`.
+ *
+ * Returns `PTCORR_OK`. Borrows `bytes`, and what `file` borrows; any thread may call it.
+ */
+ptcorr_status ptcorr_perf_reader_init_bare(struct ptcorr_perf_reader *reader,
+                                           size_t reader_size,
+                                           const struct ptcorr_perf_file *file,
+                                           const uint8_t *bytes,
+                                           size_t length);
+
+/**
+ * Gives the next record, in file order. Finding its event takes time in proportion to the number of event IDs.
+ *
+ * Returns `PTCORR_OK`; `PTCORR_END`; `PTCORR_NEED_MORE` if the bytes end inside a record; or
+ * `PTCORR_E_FORMAT` if no record starts here. With the last two only `record->offset` is of use, and the walk
+ * is over. Borrows nothing more; needs sole use of `reader`.
+ */
+ptcorr_status ptcorr_perf_reader_next(struct ptcorr_perf_reader *reader,
+                                      struct ptcorr_perf_record *record,
+                                      size_t record_size);
+
+/**
+ * Gives the entries of the ID_INDEX record that was read last: up to `capacity` of them, and their full number
+ * in `count`.
+ *
+ * Returns `PTCORR_OK`; `PTCORR_ABSENT` after another kind of record; `PTCORR_E_FORMAT`; or `PTCORR_E_STATE`
+ * with no record at hand. Borrows nothing more; no other thread may advance `reader` meanwhile.
+ */
+ptcorr_status ptcorr_perf_reader_get_id_index(const struct ptcorr_perf_reader *reader,
+                                              struct ptcorr_perf_id_entry *entries,
+                                              size_t entry_size,
+                                              size_t capacity,
+                                              size_t *count);
+
+/**
+ * The user-mode registers of a sample.
+ */
+#define PTCORR_PERF_REGS_USER 1
+
+/**
+ * The registers at the interrupt or, for a precise event, at the sampled instruction.
+ */
+#define PTCORR_PERF_REGS_INTR 2
+
+/**
+ * The branch's target was mispredicted.
+ */
+#define PTCORR_PERF_BRANCH_MISPREDICTED 1
+
+/**
+ * The branch's target was predicted.
+ */
+#define PTCORR_PERF_BRANCH_PREDICTED 2
+
+/**
+ * The branch ran in a transaction.
+ */
+#define PTCORR_PERF_BRANCH_IN_TRANSACTION 4
+
+/**
+ * The branch aborted a transaction.
+ */
+#define PTCORR_PERF_BRANCH_ABORT 8
 
 /**
  * What a sample holds besides the fields of `ptcorr_perf_record`. Those that its event does not select are 0.
@@ -1813,6 +2597,135 @@ typedef struct ptcorr_perf_counter {
 } ptcorr_perf_counter;
 
 /**
+ * Decodes the SAMPLE record that was read last.
+ *
+ * Returns `PTCORR_OK`; `PTCORR_ABSENT` after another kind of record; `PTCORR_E_FORMAT` if it is too short or
+ * of no known event; or `PTCORR_E_STATE` with no record at hand. Borrows nothing more; no other thread may
+ * advance `reader` meanwhile.
+ */
+ptcorr_status ptcorr_perf_reader_get_sample(const struct ptcorr_perf_reader *reader,
+                                            struct ptcorr_perf_sample *sample,
+                                            size_t sample_size);
+
+/**
+ * Gives the current sample's `PTCORR_PERF_REGS_*`: up to `capacity` of them, and their full number in `count`.
+ *
+ * Returns, borrows and needs what `ptcorr_perf_reader_get_sample` does; `PTCORR_ABSENT` also if the event does
+ * not sample them.
+ */
+ptcorr_status ptcorr_perf_reader_get_registers(const struct ptcorr_perf_reader *reader,
+                                               uint32_t which,
+                                               struct ptcorr_perf_register *registers,
+                                               size_t register_size,
+                                               size_t capacity,
+                                               size_t *count);
+
+/**
+ * Gives the current sample's call chain: up to `capacity` entries, and their full number in `count`.
+ *
+ * Returns, borrows and needs what `ptcorr_perf_reader_get_sample` does; `PTCORR_ABSENT` also if the event does
+ * not sample it.
+ */
+ptcorr_status ptcorr_perf_reader_get_callchain(const struct ptcorr_perf_reader *reader,
+                                               uint64_t *addresses,
+                                               size_t capacity,
+                                               size_t *count);
+
+/**
+ * Gives the current sample's branches, latest first: up to `capacity` of them, and their full number in `count`.
+ *
+ * Returns, borrows and needs what `ptcorr_perf_reader_get_sample` does; `PTCORR_ABSENT` also if the event does
+ * not sample them.
+ */
+ptcorr_status ptcorr_perf_reader_get_branches(const struct ptcorr_perf_reader *reader,
+                                              struct ptcorr_perf_branch *branches,
+                                              size_t branch_size,
+                                              size_t capacity,
+                                              size_t *count);
+
+/**
+ * Gives the current sample's counter values: up to `capacity` of them, and their full number in `count`.
+ *
+ * Returns, borrows and needs what `ptcorr_perf_reader_get_sample` does; `PTCORR_ABSENT` also if the event does
+ * not sample them.
+ */
+ptcorr_status ptcorr_perf_reader_get_counters(const struct ptcorr_perf_reader *reader,
+                                              struct ptcorr_perf_counter *counters,
+                                              size_t counter_size,
+                                              size_t capacity,
+                                              size_t *count);
+
+/**
+ * Buffers are snapshots, which may overlap.
+ */
+#define PTCORR_PERF_TRACE_SNAPSHOT 1
+
+/**
+ * There is a ring for each CPU, not for each thread.
+ */
+#define PTCORR_PERF_TRACE_PER_CPU 2
+
+/**
+ * TSC packets are on.
+ */
+#define PTCORR_PERF_TRACE_TSC 4
+
+/**
+ * MTC and TMA packets are on.
+ */
+#define PTCORR_PERF_TRACE_MTC 8
+
+/**
+ * CYC packets are on.
+ */
+#define PTCORR_PERF_TRACE_CYC 16
+
+/**
+ * Branches are traced.
+ */
+#define PTCORR_PERF_TRACE_BRANCH 32
+
+/**
+ * Event Trace is on.
+ */
+#define PTCORR_PERF_TRACE_EVENTS 64
+
+/**
+ * User mode is not traced.
+ */
+#define PTCORR_PERF_TRACE_EXCLUDE_USER 128
+
+/**
+ * Kernel mode is not traced.
+ */
+#define PTCORR_PERF_TRACE_EXCLUDE_KERNEL 256
+
+/**
+ * The event asked to leave out guests.
+ */
+#define PTCORR_PERF_TRACE_EXCLUDE_GUEST 512
+
+/**
+ * Address filters are set.
+ */
+#define PTCORR_PERF_TRACE_FILTERED 1024
+
+/**
+ * An ETMv3 or PTM source.
+ */
+#define PTCORR_PERF_ETM3 1
+
+/**
+ * An ETMv4 source.
+ */
+#define PTCORR_PERF_ETM4 2
+
+/**
+ * An ETE source.
+ */
+#define PTCORR_PERF_ETE 3
+
+/**
  * The set-up of an Intel PT recording. What it does not say is 0.
  */
 typedef struct ptcorr_perf_pt {
@@ -1893,6 +2806,112 @@ typedef struct ptcorr_perf_etm {
 } ptcorr_perf_etm;
 
 /**
+ * Gives the Intel PT set-up.
+ *
+ * Returns `PTCORR_OK`; `PTCORR_ABSENT` if the recording is not of Intel PT; or `PTCORR_E_FORMAT` if it lacks
+ * the PT event. Borrows nothing more; any thread may call it.
+ */
+ptcorr_status ptcorr_perf_file_get_pt(const struct ptcorr_perf_file *file,
+                                      struct ptcorr_perf_pt *pt,
+                                      size_t pt_size);
+
+/**
+ * Gives the CoreSight sources: up to `capacity` of them, and their full number in `count`.
+ *
+ * Returns `PTCORR_OK`, or `PTCORR_ABSENT` if the recording is not of CoreSight. Borrows nothing more; any
+ * thread may call it.
+ */
+ptcorr_status ptcorr_perf_file_get_etms(const struct ptcorr_perf_file *file,
+                                        struct ptcorr_perf_etm *sources,
+                                        size_t source_size,
+                                        size_t capacity,
+                                        size_t *count);
+
+/* ========================================================================================================
+ * 13. The pKVM tracker.
+ * ======================================================================================================== */
+
+/**
+ * The CPU entered the hypervisor. Argument: vcpu (a thread id, or 0).
+ */
+#define PTCORR_PKVM_HYP_ENTER 1
+
+/**
+ * The CPU left the hypervisor. Argument: vcpu (a thread id, or 0).
+ */
+#define PTCORR_PKVM_HYP_EXIT 2
+
+/**
+ * The trace buffer dropped events; this has no time. Argument: count (0 if not known).
+ */
+#define PTCORR_PKVM_LOST 3
+
+/**
+ * A hypercall from the host. Arguments: id, invalid.
+ */
+#define PTCORR_PKVM_HOST_HCALL 4
+
+/**
+ * A secure monitor call from the host. Arguments: id, forwarded.
+ */
+#define PTCORR_PKVM_HOST_SMC 5
+
+/**
+ * A stage-2 fault of the host. Arguments: esr, addr.
+ */
+#define PTCORR_PKVM_HOST_MEM_ABORT 6
+
+/**
+ * An FF-A call from the host. Arguments: func_id, res_a1 to res_a4, handled, err (sign-extended).
+ */
+#define PTCORR_PKVM_HOST_FFA_CALL 7
+
+/**
+ * A change to an IOMMU's identity map. Arguments: from, to, prot.
+ */
+#define PTCORR_PKVM_IOMMU_IDMAP 8
+
+/**
+ * A change to PSCI's memory protection. Arguments: count, was.
+ */
+#define PTCORR_PKVM_PSCI_MEM_PROTECT 9
+
+/**
+ * The end of a change to an IOMMU's identity map. Argument: map.
+ */
+#define PTCORR_PKVM_IOMMU_IDMAP_COMPLETE 10
+
+/**
+ * A trap that a protected guest may not take. Argument: esr.
+ */
+#define PTCORR_PKVM_VCPU_ILLEGAL_TRAP 11
+
+/**
+ * Names a `PTCORR_PKVM_*` kind of event, such as "host_smc".
+ */
+#define PTCORR_PKVM_NAME_KIND 1
+
+/**
+ * Names an SMCCC function id (architectural, PSCI, TRNG or FF-A), such as "PSCI_CPU_ON".
+ */
+#define PTCORR_PKVM_NAME_SMCCC_CALL 2
+
+/**
+ * Names the owner of an SMCCC function id, such as "SiP service call".
+ */
+#define PTCORR_PKVM_NAME_SMCCC_OWNER 3
+
+/**
+ * Names the exception class of an ESR value, such as "data abort".
+ */
+#define PTCORR_PKVM_NAME_ESR_CLASS 4
+
+/**
+ * Names the fault in an abort's ESR value, such as "translation fault".
+ */
+#define PTCORR_PKVM_NAME_ESR_FAULT 5
+
+/**
  * A kind of pKVM event with its arguments.
  */
 typedef struct ptcorr_pkvm_body {
@@ -1935,13 +2954,6 @@ typedef struct ptcorr_pkvm_event {
      */
     char reason[24];
 } ptcorr_pkvm_event;
-
-/**
- * Pairs one CPU's pKVM events into slices. Keep one for each CPU. It may be moved or copied.
- */
-typedef struct ptcorr_pkvm_tracker {
-    uint64_t opaque[96];
-} ptcorr_pkvm_tracker;
 
 /**
  * One stay of a CPU in the hypervisor.
@@ -2020,793 +3032,11 @@ typedef struct ptcorr_pkvm_counts {
 } ptcorr_pkvm_counts;
 
 /**
- * The reader of one ring. It borrows nothing, so it may be moved or copied.
- */
-typedef struct ptcorr_ring_reader {
-    uint64_t opaque[64];
-} ptcorr_ring_reader;
-
-/**
- * How to read a ring.
- */
-typedef struct ptcorr_ring_config {
-    /**
-     * The size of this struct.
-     */
-    uint32_t size;
-    /**
-     * A `PTCORR_RING_` constant.
-     */
-    uint32_t mode;
-    /**
-     * The ring's size in bytes. It need not be a power of two.
-     */
-    uint64_t ring_size;
-    /**
-     * The head to read from, which is at `head % ring_size`. It must be 0 for a wrapping head.
-     */
-    uint64_t head;
-    /**
-     * The most bytes that one read gives, or 0 for no limit. Normal mode leaves the excess for the
-     * next read; a snapshot keeps the newest bytes and counts the rest as lost.
-     */
-    uint64_t limit;
-} ptcorr_ring_config;
-
-/**
- * New data: `first_len` bytes at `ring + start`, then `second_len` bytes at `ring`.
- */
-typedef struct ptcorr_ring_window {
-    /**
-     * The stream offset of the first byte. It includes the losses that were counted.
-     */
-    uint64_t offset;
-    /**
-     * The stream offset after the last byte. In normal mode, store it as the tail when done.
-     */
-    uint64_t tail;
-    /**
-     * The bytes lost since the previous window.
-     */
-    uint64_t lost;
-    /**
-     * `PTCORR_WINDOW_` bits.
-     */
-    uint32_t flags;
-    /**
-     * Zero.
-     */
-    uint32_t reserved;
-    /**
-     * Where the oldest byte is in the ring.
-     */
-    size_t start;
-    /**
-     * The bytes before the seam.
-     */
-    size_t first_len;
-    /**
-     * The bytes after the seam.
-     */
-    size_t second_len;
-    /**
-     * `first_len + second_len`.
-     */
-    size_t len;
-} ptcorr_ring_window;
-
-/**
- * The bytes that two snapshots share.
- *
- * The stream is the earlier snapshot up to `earlier_start + len`, then the later one from
- * `later_start + len`.
- */
-typedef struct ptcorr_snapshot_repeat {
-    /**
-     * Where they start in the earlier snapshot. At most 7 zeros of padding follow them there.
-     */
-    size_t earlier_start;
-    /**
-     * Where they start in the later snapshot: 0 unless it reaches further back than the earlier.
-     */
-    size_t later_start;
-    /**
-     * How many there are.
-     */
-    size_t len;
-} ptcorr_snapshot_repeat;
-
-/**
- * Finds the VM transitions in one CPU's Intel PT stream. It may be moved or copied.
- */
-typedef struct ptcorr_vmx_tracker {
-    uint64_t opaque[192];
-} ptcorr_vmx_tracker;
-
-/**
- * How the traced CPU kept time. With every field but `size` zero, only TSC packets tell the time.
- */
-typedef struct ptcorr_vmx_config {
-    /**
-     * `sizeof(ptcorr_vmx_config)`.
-     */
-    uint32_t size;
-    /**
-     * TSC ticks in `ctc_ticks` ticks of the crystal clock: EBX of CPUID leaf 15h. 0 ignores MTC packets.
-     */
-    uint32_t tsc_ticks;
-    /**
-     * EAX of CPUID leaf 15h.
-     */
-    uint32_t ctc_ticks;
-    /**
-     * An MTC is sent every 2^mtc_period crystal ticks; at most 15.
-     */
-    uint16_t mtc_period;
-    /**
-     * The core:bus ratio at which a cycle is a TSC tick; at most 255. 0 ignores CYC packets.
-     */
-    uint16_t max_non_turbo_ratio;
-} ptcorr_vmx_config;
-
-/**
- * One event of one CPU's stream. A field that the trace does not show is 0, and lacks its flag.
- */
-typedef struct ptcorr_vmx_event {
-    /**
-     * A `PTCORR_VMX_*` kind. Later releases may add kinds.
-     */
-    uint32_t kind;
-    /**
-     * `PTCORR_VMX_HAS_*`, `PTCORR_VMX_IS_*` and `PTCORR_VMX_TSC_IS_LOWER_BOUND`.
-     */
-    uint32_t flags;
-    /**
-     * The stream offset of the packet that shows it.
-     */
-    uint64_t offset;
-    /**
-     * The host's TSC at the last timing packet before it.
-     */
-    uint64_t tsc;
-    /**
-     * Bits 51:12 of the loaded VMCS's address, as perf prints them.
-     */
-    uint64_t vmcs;
-    /**
-     * Where the guest resumes or stopped.
-     */
-    uint64_t guest_ip;
-    /**
-     * The guest's page table.
-     */
-    uint64_t guest_cr3;
-    /**
-     * Where the host resumes after an exit; with Event Trace, also where it left for an entry.
-     */
-    uint64_t host_ip;
-    /**
-     * The exit qualification, with Event Trace.
-     */
-    uint64_t exit_qualification;
-    /**
-     * The exit reason field of the VMCS, with Event Trace.
-     */
-    uint32_t exit_reason;
-    /**
-     * The vector of the interrupt or exception behind an exit, with Event Trace.
-     */
-    uint32_t vector;
-} ptcorr_vmx_event;
-
-/**
- * Success.
- */
-#define PTCORR_OK 0
-
-/**
- * Nothing is left to read.
- */
-#define PTCORR_END 1
-
-/**
- * The input ends inside an item: supply more bytes.
- */
-#define PTCORR_NEED_MORE 2
-
-/**
- * The output array is full: take its contents and call again.
- */
-#define PTCORR_AGAIN 3
-
-/**
- * What was asked for is not there.
- */
-#define PTCORR_ABSENT 4
-
-/**
- * A required pointer is null.
- */
-#define PTCORR_E_NULL -1
-
-/**
- * A pointer is not aligned for its type.
- */
-#define PTCORR_E_ALIGN -2
-
-/**
- * A struct, state or buffer is too small.
- */
-#define PTCORR_E_SIZE -3
-
-/**
- * An argument is out of range.
- */
-#define PTCORR_E_RANGE -4
-
-/**
- * The state was not initialised, or the call is out of turn.
- */
-#define PTCORR_E_STATE -5
-
-/**
- * The bytes are not valid trace.
- */
-#define PTCORR_E_TRACE -6
-
-/**
- * The container or text is malformed.
- */
-#define PTCORR_E_FORMAT -7
-
-/**
- * The input is valid but of a kind that the library cannot handle.
- */
-#define PTCORR_E_UNSUPPORTED -8
-
-/**
- * A caller-supplied table has no free entry.
- */
-#define PTCORR_E_TABLE_FULL -9
-
-/**
- * The trace contradicts a given offset.
- */
-#define PTCORR_E_CONTRADICTED -10
-
-/**
- * A callback asked to stop.
- */
-#define PTCORR_E_STOPPED -11
-
-#ifdef __cplusplus
-extern "C" {
-#endif // __cplusplus
-
-/**
- * Solves a whole recording: stitches its snapshots, finds its stamps, and learns each guest's clock.
- *
- * It changes no trace; `ptcorr_batch_rewrite` does. `batch_size` is `sizeof *batch`. `workspace`
- * is any memory, aligned to 8 bytes. If it is too small, or null with size 0, the result is
- * `PTCORR_E_TABLE_FULL` and `needed` gets a larger size to try; at most three calls are needed.
- * `PTCORR_E_CONTRADICTED` means that the trace contradicts an offset: the batch then answers
- * questions, but has no patches.
- *
- * It reads the trace during the call only, and borrows the workspace for as long as the batch is
- * used. It needs `batch` and the workspace to itself.
- */
-ptcorr_status ptcorr_batch_run(struct ptcorr_batch *batch,
-                               size_t batch_size,
-                               const struct ptcorr_config *config,
-                               const struct ptcorr_buffer *buffers,
-                               size_t buffer_count,
-                               const struct ptcorr_offset *offsets,
-                               size_t offset_count,
-                               ptcorr_finding_fn on_damage,
-                               void *context,
-                               void *workspace,
-                               size_t workspace_size,
-                               size_t *needed);
-
-/**
- * Gives the counts. Borrows nothing more; threads may share the batch.
- */
-ptcorr_status ptcorr_batch_get_summary(const struct ptcorr_batch *batch,
-                                       struct ptcorr_summary *summary,
-                                       size_t summary_size);
-
-/**
- * Lists the stretches of each vCPU in order of time, then its unsolved stamps.
- *
- * `count` gets how many there are; if that exceeds `capacity`, the array has the first ones and the
- * result is `PTCORR_E_SIZE`. `stretches` may be null if `capacity` is 0. Borrows nothing more;
- * threads may share the batch.
- */
-ptcorr_status ptcorr_batch_get_stretches(const struct ptcorr_batch *batch,
-                                         struct ptcorr_stretch *stretches,
-                                         size_t stride,
-                                         size_t capacity,
-                                         size_t *count);
-
-/**
- * Gives what the trace shows for the first vCPU whose given offset it contradicts.
- *
- * Returns `PTCORR_ABSENT` if there is none. Borrows nothing more; threads may share the batch.
- */
-ptcorr_status ptcorr_batch_get_contradiction(const struct ptcorr_batch *batch,
-                                             struct ptcorr_stretch *shown,
-                                             size_t shown_size);
-
-/**
- * Says which bytes of the buffer with this index are new. Borrows nothing more; threads may share the batch.
- */
-ptcorr_status ptcorr_batch_get_layout(const struct ptcorr_batch *batch,
-                                      size_t buffer,
-                                      struct ptcorr_buffer_layout *layout,
-                                      size_t layout_size);
-
-/**
- * Reports every patch, buffer by buffer, and then every unsolved stamp.
- *
- * Returns `PTCORR_E_STOPPED` if the callback asks to stop. Borrows nothing more; threads may share the batch.
- */
-ptcorr_status ptcorr_batch_visit(const struct ptcorr_batch *batch, ptcorr_finding_fn callback, void *context);
-
-/**
- * Patches the buffer with this index, in `bytes`: the buffer itself or a copy of it.
- *
- * Returns `PTCORR_E_SIZE` if `len` is less than the buffer's. Borrows nothing more; threads may
- * share the batch, each with bytes of its own.
- */
-ptcorr_status ptcorr_batch_rewrite(const struct ptcorr_batch *batch,
-                                   size_t buffer,
-                                   uint8_t *bytes,
-                                   size_t len);
-
-/**
- * Gives perf's flags, `PTCORR_IP_FLAG_*`, for a branch that the caller's instruction decoder found.
- *
- * `facts` is a set of `PTCORR_BRANCH_*`. Unless it is an abort or asynchronous, the branch is the
- * instruction that starts at `instruction`; the flags are then 0 for any but VMLAUNCH and VMRESUME, which
- * are entries even when they fail. Returns `PTCORR_E_RANGE` for an unknown fact. Borrows nothing after it
- * returns; any thread may call it.
- */
-ptcorr_status ptcorr_branch_classify(uint32_t facts,
-                                     const uint8_t *instruction,
-                                     size_t length,
-                                     uint32_t *flags);
-
-/**
- * Reads `OFFSET[*MULTIPLIER][:VMCS[,VMCS]...] ...`, and the lines that perf's dry run prints.
- *
- * `count` gets the number of entries in the text; if that exceeds `capacity`, the result is
- * `PTCORR_E_SIZE`. With `PTCORR_E_FORMAT`, it gets the offset of the word at fault instead.
- * `offsets` may be null if `capacity` is 0. Borrows nothing after it returns; any thread may call it.
- */
-ptcorr_status ptcorr_offsets_parse(const char *text,
-                                   size_t len,
-                                   struct ptcorr_offset *offsets,
-                                   size_t stride,
-                                   size_t capacity,
-                                   size_t *count);
-
-/**
- * Sets up a deformatter at offset 0, for a `PTCORR_FRAMING_` constant. One thread at a time may use it.
- */
-ptcorr_status ptcorr_deformatter_init(struct ptcorr_deformatter *deformatter,
-                                      size_t deformatter_size,
-                                      uint32_t framing);
-
-/**
- * Starts again after a gap, at this stream offset: that of a window with `PTCORR_WINDOW_GAP`.
- *
- * Memory frames lie at multiples of 16, so the rest of a frame that the gap cut is skipped.
- */
-ptcorr_status ptcorr_deformatter_restart(struct ptcorr_deformatter *deformatter, uint64_t offset);
-
-/**
- * Turns the next bytes, cut anywhere, into at most `capacity` events of `event_size` bytes each.
- *
- * Sets `count` to the events written and `used` to the bytes taken. Returns `PTCORR_OK` when the input
- * is finished, or `PTCORR_AGAIN` when the array is full: call again with the bytes after `used`, even
- * if there are none. Nothing stays borrowed.
- */
-ptcorr_status ptcorr_deformatter_feed(struct ptcorr_deformatter *deformatter,
-                                      const uint8_t *bytes,
-                                      size_t len,
-                                      struct ptcorr_frame_event *events,
-                                      size_t event_size,
-                                      size_t capacity,
-                                      size_t *count,
-                                      size_t *used);
-
-/**
- * Gives the bytes that wait for the rest of their frame. At the end of the input they are undecodable.
- */
-ptcorr_status ptcorr_deformatter_pending(const struct ptcorr_deformatter *deformatter, size_t *pending);
-
-/**
- * Sets up a search at offset 0; do so again after a gap. One thread at a time may use it.
- */
-ptcorr_status ptcorr_sync_finder_init(struct ptcorr_sync_finder *finder, size_t finder_size);
-
-/**
- * Takes a source's next bytes, and gives the offset of the first A-sync in all that were fed.
- *
- * Returns `PTCORR_NEED_MORE` while there has been none. Nothing stays borrowed.
- */
-ptcorr_status ptcorr_sync_finder_feed(struct ptcorr_sync_finder *finder,
-                                      const uint8_t *bytes,
-                                      size_t len,
-                                      uint64_t *offset);
-
-/**
- * Gives the pages to ask of `perf record -m,N` for a ring that holds the whole sink: a power of two.
- *
- * `capacity` is as sysfs gives it: words for an ETB, bytes for an ETF or ETR. Returns `PTCORR_E_RANGE`
- * if it is 0 or `page_size` is no power of two. Any thread may call it.
- */
-ptcorr_status ptcorr_sink_pages(uint32_t kind, uint64_t capacity, uint64_t page_size, uint64_t *pages);
-
-/**
- * Sets up a sink. One thread at a time may use it.
- *
- * Returns `PTCORR_E_RANGE` for an unknown kind or mode, or a capacity that is no multiple of the alignment.
- */
-ptcorr_status ptcorr_sink_init(struct ptcorr_sink *sink,
-                               size_t sink_size,
-                               const struct ptcorr_sink_config *config);
-
-/**
- * Copies the newest trace from a sink's memory to a ring of any size, with a barrier after a loss.
- *
- * Normal mode takes only what fits before `tail`; snapshot mode ignores `tail` and takes everything.
- * Then publish `ptcorr_ring_writer_head`. No other thread may use the ring during the call, and
- * nothing stays borrowed. Returns `PTCORR_E_RANGE` for an impossible pointer or tail, and
- * `PTCORR_E_SIZE` if `memory_size` or `ring_size`, in bytes, is not the one configured.
- */
-ptcorr_status ptcorr_sink_drain(struct ptcorr_sink *sink,
-                                struct ptcorr_ring_writer *writer,
-                                const struct ptcorr_sink_registers *registers,
-                                const uint8_t *memory,
-                                size_t memory_size,
-                                uint64_t tail,
-                                uint8_t *ring,
-                                size_t ring_size,
-                                struct ptcorr_drain *drain,
-                                size_t drain_size);
-
-/**
- * Decides a drain that the caller then carries out, as through an ETB's or ETF's data register.
- *
- * `room` is from `ptcorr_ring_writer_room`; snapshot mode ignores it. Set RRP to `read_pointer` and
- * read `len` bytes; with `PTCORR_DRAIN_BARRIER`, pass on a barrier in place of the first 16.
- * Returns `PTCORR_E_RANGE` for an impossible pointer.
- */
-ptcorr_status ptcorr_sink_plan(struct ptcorr_sink *sink,
-                               const struct ptcorr_sink_registers *registers,
-                               size_t room,
-                               struct ptcorr_drain *drain,
-                               size_t drain_size);
-
-/**
- * Sets a vCPU's clock, or the default, for the stamps that are not final yet.
- *
- * Returns `PTCORR_E_TABLE_FULL` if there is no room. Borrows nothing after it returns; needs the
- * table to itself.
- */
-ptcorr_status ptcorr_vmcs_table_give(struct ptcorr_vmcs_entry *table,
-                                     size_t table_len,
-                                     const struct ptcorr_offset *offset);
-
-/**
- * Gives what the table's entry with this index knows.
- *
- * Returns `PTCORR_END` past the last entry in use. Borrows nothing after it returns; threads may
- * share it while none changes the table.
- */
-ptcorr_status ptcorr_vmcs_table_get(const struct ptcorr_vmcs_entry *table,
-                                    size_t table_len,
-                                    size_t index,
-                                    struct ptcorr_offset *offset,
-                                    size_t offset_size);
-
-/**
- * Starts a stream at offset 0. `live_size` is `sizeof *live`.
- *
- * Borrows nothing after it returns; needs `live` to itself.
- */
-ptcorr_status ptcorr_live_init(struct ptcorr_live *live,
-                               size_t live_size,
-                               const struct ptcorr_config *config);
-
-/**
- * Gives a host TSC from after all the trace that is fed until the next call of this function.
- *
- * Without one, a stamp that no MTCs lead up to is solved only if it falls within 2^32 ticks of the
- * last known time. Needs `live` to itself.
- */
-ptcorr_status ptcorr_live_set_reference(struct ptcorr_live *live, uint64_t tsc);
-
-/**
- * Patches a window of the stream in place. `final_len` gets how many of its first bytes are final.
- *
- * The window holds the bytes that the last call did not make final, at most
- * `PTCORR_LIVE_HOLD_BACK`, and then new ones, cut anywhere. If it is shorter than the former, the
- * result is `PTCORR_E_SIZE`. `flags` is 0 or `PTCORR_LIVE_FLUSH`. Borrows nothing after it returns;
- * needs `live` and the table to itself.
- */
-ptcorr_status ptcorr_live_rewrite(struct ptcorr_live *live,
-                                  struct ptcorr_vmcs_entry *table,
-                                  size_t table_len,
-                                  uint8_t *window,
-                                  size_t len,
-                                  uint32_t flags,
-                                  size_t *final_len);
-
-/**
- * Takes the next chunk, cut anywhere, without changing it, and reports patches and diagnostics.
- *
- * A patch may reach back into earlier chunks, but not before `ptcorr_live_counts.settled`. `flags`
- * is 0 or `PTCORR_LIVE_FLUSH`. If the callback asks to stop, the rest of the chunk is still taken
- * in and the result is `PTCORR_E_STOPPED`. Borrows nothing after it returns; needs `live` and the
- * table to itself.
- */
-ptcorr_status ptcorr_live_feed(struct ptcorr_live *live,
-                               struct ptcorr_vmcs_entry *table,
-                               size_t table_len,
-                               const uint8_t *chunk,
-                               size_t len,
-                               uint32_t flags,
-                               ptcorr_finding_fn callback,
-                               void *context);
-
-/**
- * Gives the counts so far. Borrows nothing after it returns; threads may share it while none feeds `live`.
- */
-ptcorr_status ptcorr_live_get_counts(const struct ptcorr_live *live,
-                                     struct ptcorr_live_counts *counts,
-                                     size_t counts_size);
-
-/**
- * Starts a decoder at a stream offset; call it again after lost data. `decoder_size` is `sizeof *decoder`.
- *
- * `config->start_tsc` supplies the top byte that TSC packets lack. Borrows nothing after it
- * returns; needs `decoder` to itself.
- */
-ptcorr_status ptcorr_decoder_init(struct ptcorr_decoder *decoder,
-                                  size_t decoder_size,
-                                  const struct ptcorr_config *config,
-                                  uint64_t offset);
-
-/**
- * Decodes the packets that end in a chunk, which may be cut at any byte.
- *
- * `used` gets the bytes taken and `count` the packets written. `PTCORR_AGAIN` means that the array
- * is full: call again with the rest of the chunk. Borrows nothing after it returns; needs `decoder`
- * to itself.
- */
-ptcorr_status ptcorr_decoder_read(struct ptcorr_decoder *decoder,
-                                  const uint8_t *chunk,
-                                  size_t len,
-                                  struct ptcorr_packet *packets,
-                                  size_t stride,
-                                  size_t capacity,
-                                  size_t *used,
-                                  size_t *count);
-
-/**
- * Encodes a packet from the `kind`, `flags`, `value` and `detail` of a `ptcorr_packet`.
- *
- * 16 bytes hold any packet. A value too large for its field loses its high bits. Borrows nothing
- * after it returns; any thread may call it.
- */
-ptcorr_status ptcorr_packet_encode(uint32_t kind,
-                                   uint32_t flags,
-                                   uint64_t value,
-                                   uint32_t detail,
-                                   uint8_t *bytes,
-                                   size_t capacity,
-                                   size_t *len);
-
-/**
- * Finds the first PSB, or returns `PTCORR_ABSENT`. Borrows nothing after it returns; any thread may call it.
- */
-ptcorr_status ptcorr_packet_find_psb(const uint8_t *bytes, size_t len, size_t *offset);
-
-/**
- * Opens a perf.data, in file or pipe form. It may walk the record headers, but reads no trace.
- *
- * Returns `PTCORR_OK`; `PTCORR_NEED_MORE` if the bytes end inside the header; `PTCORR_E_FORMAT`; or
- * `PTCORR_E_UNSUPPORTED` for the obsolete format or too many events. With those three, `fault_offset`, which
- * may be null, gets the place. Borrows `bytes` while `file` or a reader of it is in use; only payloads may
- * change in that time, and not during a call.
- */
-ptcorr_status ptcorr_perf_file_init(struct ptcorr_perf_file *file,
-                                    size_t file_size,
-                                    const uint8_t *bytes,
-                                    size_t length,
-                                    uint64_t *fault_offset);
-
-/**
- * Gives the file's form. Returns `PTCORR_OK`. Borrows nothing more; any thread may call it.
- */
-ptcorr_status ptcorr_perf_file_get_header(const struct ptcorr_perf_file *file,
-                                          struct ptcorr_perf_header *header,
-                                          size_t header_size);
-
-/**
- * Gives the event with this index.
- *
- * Returns `PTCORR_OK`, or `PTCORR_ABSENT` past the last. Borrows nothing more; any thread may call it.
- */
-ptcorr_status ptcorr_perf_file_get_event(const struct ptcorr_perf_file *file,
-                                         uint32_t index,
-                                         struct ptcorr_perf_event *event,
-                                         size_t event_size);
-
-/**
- * Gives the IDs of the event with this index: up to `capacity` of them, and their full number in `count`.
- *
- * Returns `PTCORR_OK`, or `PTCORR_ABSENT` past the last event. Borrows nothing more; any thread may call it.
- */
-ptcorr_status ptcorr_perf_file_get_event_ids(const struct ptcorr_perf_file *file,
-                                             uint32_t index,
-                                             uint64_t *ids,
-                                             size_t capacity,
-                                             size_t *count);
-
-/**
- * Finds a feature section by perf's number, such as 3 for the host's name or 6 for the architecture.
- *
- * Returns `PTCORR_OK` or `PTCORR_ABSENT`. Borrows nothing more; any thread may call it.
- */
-ptcorr_status ptcorr_perf_file_get_feature(const struct ptcorr_perf_file *file,
-                                           uint32_t id,
-                                           struct ptcorr_perf_feature *feature,
-                                           size_t feature_size);
-
-/**
- * Converts a TSC value to perf's time in nanoseconds.
- *
- * Returns `PTCORR_OK`, or `PTCORR_ABSENT` if the recording does not say how. Borrows nothing more; any thread
- * may call it.
- */
-ptcorr_status ptcorr_perf_file_tsc_to_ns(const struct ptcorr_perf_file *file, uint64_t tsc, uint64_t *ns);
-
-/**
- * Converts perf's time in nanoseconds to a TSC value, rounding down.
- *
- * Returns `PTCORR_OK`, or `PTCORR_ABSENT` if the recording does not say how. Borrows nothing more; any thread
- * may call it.
- */
-ptcorr_status ptcorr_perf_file_ns_to_tsc(const struct ptcorr_perf_file *file, uint64_t ns, uint64_t *tsc);
-
-/**
- * Starts a walk over the file's records. Their offsets are file offsets.
- *
- * Returns `PTCORR_OK`. Borrows what `file` borrows; any thread may call it.
- */
-ptcorr_status ptcorr_perf_reader_init(struct ptcorr_perf_reader *reader,
-                                      size_t reader_size,
-                                      const struct ptcorr_perf_file *file);
-
-/**
- * Starts a walk over bare records that belong to `file`: a `data.N` of its folder, or what its compressed
- * records expand to. Their offsets count from `bytes`.
- *
- * Returns `PTCORR_OK`. Borrows `bytes`, and what `file` borrows; any thread may call it.
- */
-ptcorr_status ptcorr_perf_reader_init_bare(struct ptcorr_perf_reader *reader,
-                                           size_t reader_size,
-                                           const struct ptcorr_perf_file *file,
-                                           const uint8_t *bytes,
-                                           size_t length);
-
-/**
- * Gives the next record, in file order. Finding its event takes time in proportion to the number of event IDs.
- *
- * Returns `PTCORR_OK`; `PTCORR_END`; `PTCORR_NEED_MORE` if the bytes end inside a record; or
- * `PTCORR_E_FORMAT` if no record starts here. With the last two only `record->offset` is of use, and the walk
- * is over. Borrows nothing more; needs sole use of `reader`.
- */
-ptcorr_status ptcorr_perf_reader_next(struct ptcorr_perf_reader *reader,
-                                      struct ptcorr_perf_record *record,
-                                      size_t record_size);
-
-/**
- * Gives the entries of the ID_INDEX record that was read last: up to `capacity` of them, and their full number
- * in `count`.
- *
- * Returns `PTCORR_OK`; `PTCORR_ABSENT` after another kind of record; `PTCORR_E_FORMAT`; or `PTCORR_E_STATE`
- * with no record at hand. Borrows nothing more; no other thread may advance `reader` meanwhile.
- */
-ptcorr_status ptcorr_perf_reader_get_id_index(const struct ptcorr_perf_reader *reader,
-                                              struct ptcorr_perf_id_entry *entries,
-                                              size_t entry_size,
-                                              size_t capacity,
-                                              size_t *count);
-
-/**
- * Decodes the SAMPLE record that was read last.
- *
- * Returns `PTCORR_OK`; `PTCORR_ABSENT` after another kind of record; `PTCORR_E_FORMAT` if it is too short or
- * of no known event; or `PTCORR_E_STATE` with no record at hand. Borrows nothing more; no other thread may
- * advance `reader` meanwhile.
- */
-ptcorr_status ptcorr_perf_reader_get_sample(const struct ptcorr_perf_reader *reader,
-                                            struct ptcorr_perf_sample *sample,
-                                            size_t sample_size);
-
-/**
- * Gives the current sample's `PTCORR_PERF_REGS_*`: up to `capacity` of them, and their full number in `count`.
- *
- * Returns, borrows and needs what `ptcorr_perf_reader_get_sample` does; `PTCORR_ABSENT` also if the event does
- * not sample them.
- */
-ptcorr_status ptcorr_perf_reader_get_registers(const struct ptcorr_perf_reader *reader,
-                                               uint32_t which,
-                                               struct ptcorr_perf_register *registers,
-                                               size_t register_size,
-                                               size_t capacity,
-                                               size_t *count);
-
-/**
- * Gives the current sample's call chain: up to `capacity` entries, and their full number in `count`.
- *
- * Returns, borrows and needs what `ptcorr_perf_reader_get_sample` does; `PTCORR_ABSENT` also if the event does
- * not sample it.
- */
-ptcorr_status ptcorr_perf_reader_get_callchain(const struct ptcorr_perf_reader *reader,
-                                               uint64_t *addresses,
-                                               size_t capacity,
-                                               size_t *count);
-
-/**
- * Gives the current sample's branches, latest first: up to `capacity` of them, and their full number in `count`.
- *
- * Returns, borrows and needs what `ptcorr_perf_reader_get_sample` does; `PTCORR_ABSENT` also if the event does
- * not sample them.
- */
-ptcorr_status ptcorr_perf_reader_get_branches(const struct ptcorr_perf_reader *reader,
-                                              struct ptcorr_perf_branch *branches,
-                                              size_t branch_size,
-                                              size_t capacity,
-                                              size_t *count);
-
-/**
- * Gives the current sample's counter values: up to `capacity` of them, and their full number in `count`.
- *
- * Returns, borrows and needs what `ptcorr_perf_reader_get_sample` does; `PTCORR_ABSENT` also if the event does
- * not sample them.
- */
-ptcorr_status ptcorr_perf_reader_get_counters(const struct ptcorr_perf_reader *reader,
-                                              struct ptcorr_perf_counter *counters,
-                                              size_t counter_size,
-                                              size_t capacity,
-                                              size_t *count);
-
-/**
- * Gives the Intel PT set-up.
- *
- * Returns `PTCORR_OK`; `PTCORR_ABSENT` if the recording is not of Intel PT; or `PTCORR_E_FORMAT` if it lacks
- * the PT event. Borrows nothing more; any thread may call it.
- */
-ptcorr_status ptcorr_perf_file_get_pt(const struct ptcorr_perf_file *file,
-                                      struct ptcorr_perf_pt *pt,
-                                      size_t pt_size);
-
-/**
- * Gives the CoreSight sources: up to `capacity` of them, and their full number in `count`.
- *
- * Returns `PTCORR_OK`, or `PTCORR_ABSENT` if the recording is not of CoreSight. Borrows nothing more; any
- * thread may call it.
- */
-ptcorr_status ptcorr_perf_file_get_etms(const struct ptcorr_perf_file *file,
-                                        struct ptcorr_perf_etm *sources,
-                                        size_t source_size,
-                                        size_t capacity,
-                                        size_t *count);
+ * Pairs one CPU's pKVM events into slices. Keep one for each CPU. It may be moved or copied.
+ */
+typedef struct ptcorr_pkvm_tracker {
+    uint64_t opaque[96];
+} ptcorr_pkvm_tracker;
 
 /**
  * Reads one line of a pKVM trace_pipe, with or without its line end.
@@ -2864,77 +3094,30 @@ ptcorr_status ptcorr_pkvm_value_name(uint32_t what, uint64_t value, const char *
  */
 ptcorr_status ptcorr_pkvm_argument_name(uint32_t kind, uint32_t index, const char **name);
 
-/**
- * Sets up a reader. One thread at a time may use it.
- *
- * With a wrapping head the ring must have been zeroed before tracing began, as perf's is; otherwise
- * read once before tracing begins and discard the result.
- * Returns `PTCORR_E_RANGE` for an unknown mode or an empty ring.
- */
-ptcorr_status ptcorr_ring_reader_init(struct ptcorr_ring_reader *reader,
-                                      size_t reader_size,
-                                      const struct ptcorr_ring_config *config);
+/* ========================================================================================================
+ * 14. Overlap between consecutive snapshots.
+ * ======================================================================================================== */
 
 /**
- * Says which bytes of the ring are new, up to `head`, and how many were lost. Nothing is copied.
+ * The bytes that two snapshots share.
  *
- * Load the head before the call, with acquire ordering. An empty window is a success.
- * Only a wrapping head needs `ring`, to tell whether it was lapped: the producer must be paused, and
- * nothing else may ever write to that ring. In the other modes `ring` is ignored and may be null.
- * Returns `PTCORR_E_RANGE` if the head went back or left the ring, and `PTCORR_E_SIZE` if `ring_size`
- * is not the one configured.
+ * The stream is the earlier snapshot up to `earlier_start + len`, then the later one from
+ * `later_start + len`.
  */
-ptcorr_status ptcorr_ring_reader_read(struct ptcorr_ring_reader *reader,
-                                      const uint8_t *ring,
-                                      size_t ring_size,
-                                      uint64_t head,
-                                      struct ptcorr_ring_window *window,
-                                      size_t window_size);
-
-/**
- * Copies the window that was read last to `out`, in one piece. The two must not overlap.
- *
- * Returns `PTCORR_E_STATE` before the first read, and `PTCORR_E_SIZE` if `out` or the ring is too short.
- */
-ptcorr_status ptcorr_ring_reader_copy(const struct ptcorr_ring_reader *reader,
-                                      const uint8_t *ring,
-                                      size_t ring_size,
-                                      uint8_t *out,
-                                      size_t out_size);
-
-/**
- * Sets up a writer whose head is at `head % ring_size`; 0 for a new ring. One thread at a time may use it.
- *
- * Returns `PTCORR_E_RANGE` for an empty ring.
- */
-ptcorr_status ptcorr_ring_writer_init(struct ptcorr_ring_writer *writer,
-                                      size_t writer_size,
-                                      size_t ring_size,
-                                      uint64_t head);
-
-/**
- * Gives the bytes that fit without overwriting any from `tail` on.
- *
- * Returns `PTCORR_E_RANGE` if the tail is not within one ring behind the head.
- */
-ptcorr_status ptcorr_ring_writer_room(const struct ptcorr_ring_writer *writer, uint64_t tail, size_t *room);
-
-/**
- * Appends bytes over whatever is in the ring. The head counts them all, even if only the newest fit.
- *
- * No other thread may use the ring during the call, and `bytes` must lie outside it.
- * Returns `PTCORR_E_SIZE` if `ring_size` is not the writer's.
- */
-ptcorr_status ptcorr_ring_writer_write(struct ptcorr_ring_writer *writer,
-                                       const uint8_t *bytes,
-                                       size_t len,
-                                       uint8_t *ring,
-                                       size_t ring_size);
-
-/**
- * Gives the head, to publish with release ordering after a write or a drain.
- */
-ptcorr_status ptcorr_ring_writer_head(const struct ptcorr_ring_writer *writer, uint64_t *head);
+typedef struct ptcorr_snapshot_repeat {
+    /**
+     * Where they start in the earlier snapshot. At most 7 zeros of padding follow them there.
+     */
+    size_t earlier_start;
+    /**
+     * Where they start in the later snapshot: 0 unless it reaches further back than the earlier.
+     */
+    size_t later_start;
+    /**
+     * How many there are.
+     */
+    size_t len;
+} ptcorr_snapshot_repeat;
 
 /**
  * Finds where a snapshot continues the one before, from their bytes alone, as Intel PT needs.
@@ -2964,71 +3147,6 @@ ptcorr_status ptcorr_snapshot_overlap_at(const uint8_t *earlier,
                                          uint64_t later_offset,
                                          struct ptcorr_snapshot_repeat *repeat,
                                          size_t repeat_size);
-
-/**
- * Describes any status in a static string. Borrows nothing; any thread may call it.
- */
-const char *ptcorr_status_string(ptcorr_status status);
-
-/**
- * Prepares a tracker for one CPU's stream, which must already be in host time.
- *
- * Returns `PTCORR_E_RANGE` for a field of `config` that is out of range. The tracker borrows nothing,
- * and one thread at a time may use it.
- */
-ptcorr_status ptcorr_vmx_tracker_init(struct ptcorr_vmx_tracker *tracker,
-                                      size_t tracker_size,
-                                      const struct ptcorr_vmx_config *config);
-
-/**
- * Gives a full host TSC from about the time of the trace, to supply the top byte that packets lack.
- */
-ptcorr_status ptcorr_vmx_tracker_set_reference(struct ptcorr_vmx_tracker *tracker, uint64_t tsc);
-
-/**
- * Takes the next bytes of the stream, cut anywhere, and writes the events that they complete.
- *
- * `events` has room for `capacity` events, at least one, of `event_size` bytes each. Sets `consumed` and
- * `count`. Returns `PTCORR_OK` when every byte is consumed and every event given, or `PTCORR_AGAIN` when
- * `events` is full: then call again with the rest, even if none is left. Damage is no error; it gives a
- * `PTCORR_VMX_LOST` event. Borrows nothing after it returns.
- */
-ptcorr_status ptcorr_vmx_tracker_feed(struct ptcorr_vmx_tracker *tracker,
-                                      const uint8_t *bytes,
-                                      size_t length,
-                                      size_t *consumed,
-                                      struct ptcorr_vmx_event *events,
-                                      size_t event_size,
-                                      size_t capacity,
-                                      size_t *count);
-
-/**
- * Says that the next TSC packet to end was left in guest time. Events have no time until the one after it.
- */
-ptcorr_status ptcorr_vmx_tracker_ignore_next_tsc(struct ptcorr_vmx_tracker *tracker);
-
-/**
- * Says that the next bytes do not continue the last. The next feed reports the loss and seeks a PSB.
- */
-ptcorr_status ptcorr_vmx_tracker_mark_loss(struct ptcorr_vmx_tracker *tracker);
-
-/**
- * Ends the stream. A last feed, of no bytes, then gives any transition that still waited for its target.
- */
-ptcorr_status ptcorr_vmx_tracker_finish(struct ptcorr_vmx_tracker *tracker);
-
-/**
- * Gives the host's TSC at the last timing packet, or returns `PTCORR_ABSENT` if it is not known.
- */
-ptcorr_status ptcorr_vmx_tracker_now(const struct ptcorr_vmx_tracker *tracker, uint64_t *tsc);
-
-/**
- * Names `value` as `what`, a `PTCORR_VMX_NAME_*`, says.
- *
- * Returns `PTCORR_OK` with a static string in `name`, `PTCORR_ABSENT` if the value has no name, or
- * `PTCORR_E_RANGE` for an unknown `what`. Any thread may call it.
- */
-ptcorr_status ptcorr_vmx_value_name(uint32_t what, uint32_t value, const char **name);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -1,4 +1,6 @@
-//! Status codes. A released code never changes its number.
+//! Status codes.
+//!
+//! A released code never changes its number.
 
 use core::ffi::c_char;
 

@@ -27,7 +27,7 @@ def evaluate(header: str, expressions: list[str], target: str) -> list[int]:
 def numbers(header: str) -> dict[str, list[str]]:
     """For each line of the snapshot that has numbers, the C expressions that give them."""
     lines = {}
-    for name in re.findall(r"^#define (PTCORR_\w+) \S", clang(header, "-E", "-dM"), re.MULTILINE):
+    for name in re.findall(r"^#define (PTCORR_(?!VERSION)\w+) \S", clang(header, "-E", "-dM"), re.MULTILINE):
         lines[f"value {name} = {{}}"] = [name]
     for node in declarations(header, "RecordDecl"):
         struct = f"struct {node['name']}"

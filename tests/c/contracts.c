@@ -106,8 +106,37 @@ static void state_may_move_but_not_change_type(void)
     EXPECT(ptcorr_batch_get_summary(&moved.batch, &summary, sizeof summary) == PTCORR_E_STATE);
 }
 
+static void the_library_has_the_headers_version(void)
+{
+    char text[32];
+    snprintf(text, sizeof text, "%d.%d.%d", PTCORR_VERSION_MAJOR, PTCORR_VERSION_MINOR, PTCORR_VERSION_PATCH);
+    EXPECT(strcmp(ptcorr_version_string(), text) == 0);
+    EXPECT(ptcorr_version() == PTCORR_VERSION);
+#if PTCORR_VERSION < 1000
+#error the preprocessor cannot compare versions
+#endif
+}
+
+static void packets_have_names_and_addresses(void)
+{
+    const uint64_t last = 0xffffffff81234567;
+    const char *name;
+    uint64_t ip;
+
+    for (uint32_t kind = PTCORR_PACKET_DAMAGE; kind <= PTCORR_PACKET_TRIG; kind++)
+        EXPECT(ptcorr_packet_name(kind, &name) == PTCORR_OK);
+    EXPECT(ptcorr_packet_name(PTCORR_PACKET_TIP_PGE, &name) == PTCORR_OK && strcmp(name, "TIP.PGE") == 0);
+    EXPECT(ptcorr_packet_name(256 + PTCORR_PACKET_TIP, &name) == PTCORR_ABSENT);
+    EXPECT(ptcorr_packet_expand_ip(0xbeef, 1, last, &ip) == PTCORR_OK && ip == 0xffffffff8123beef);
+    EXPECT(ptcorr_packet_expand_ip(0x800000000010, 3, 0, &ip) == PTCORR_OK && ip == 0xffff800000000010);
+    EXPECT(ptcorr_packet_expand_ip(0, 0, last, &ip) == PTCORR_ABSENT);
+    EXPECT(ptcorr_packet_expand_ip(0, 5, last, &ip) == PTCORR_E_RANGE);
+}
+
 int main(void)
 {
+    the_library_has_the_headers_version();
+    packets_have_names_and_addresses();
     each_status_has_its_own_text();
     a_newer_caller_may_pass_longer_structs();
     an_array_is_written_at_the_callers_stride();

@@ -1,5 +1,7 @@
 //! Packets as flat C fields, and back.
 
+use core::ffi::CStr;
+
 use ptcorr_core::packet::{Ip, Packet};
 
 use super::ptcorr_packet;
@@ -81,6 +83,45 @@ pub const PTCORR_PACKET_FUP_FOLLOWS: u16 = 1 << 2;
 pub const PTCORR_PACKET_WIDE: u16 = 1 << 3;
 /// A TRIG stands for more than one event.
 pub const PTCORR_PACKET_MULTIPLE: u16 = 1 << 4;
+
+pub(super) fn name(kind: u8) -> Option<&'static CStr> {
+    Some(match kind {
+        PTCORR_PACKET_DAMAGE => c"damage",
+        PTCORR_PACKET_PAD => c"PAD",
+        PTCORR_PACKET_TNT => c"TNT",
+        PTCORR_PACKET_TIP => c"TIP",
+        PTCORR_PACKET_TIP_PGE => c"TIP.PGE",
+        PTCORR_PACKET_TIP_PGD => c"TIP.PGD",
+        PTCORR_PACKET_FUP => c"FUP",
+        PTCORR_PACKET_CYC => c"CYC",
+        PTCORR_PACKET_TSC => c"TSC",
+        PTCORR_PACKET_MTC => c"MTC",
+        PTCORR_PACKET_TMA => c"TMA",
+        PTCORR_PACKET_SPOILED_TMA => c"TMA spoiled",
+        PTCORR_PACKET_CBR => c"CBR",
+        PTCORR_PACKET_MODE_EXEC => c"MODE.Exec",
+        PTCORR_PACKET_MODE_TSX => c"MODE.TSX",
+        PTCORR_PACKET_PSB => c"PSB",
+        PTCORR_PACKET_PSBEND => c"PSBEND",
+        PTCORR_PACKET_PIP => c"PIP",
+        PTCORR_PACKET_VMCS => c"VMCS",
+        PTCORR_PACKET_OVF => c"OVF",
+        PTCORR_PACKET_TRACE_STOP => c"TraceStop",
+        PTCORR_PACKET_MNT => c"MNT",
+        PTCORR_PACKET_PTW => c"PTW",
+        PTCORR_PACKET_EXSTOP => c"EXSTOP",
+        PTCORR_PACKET_MWAIT => c"MWAIT",
+        PTCORR_PACKET_PWRE => c"PWRE",
+        PTCORR_PACKET_PWRX => c"PWRX",
+        PTCORR_PACKET_CFE => c"CFE",
+        PTCORR_PACKET_EVD => c"EVD",
+        PTCORR_PACKET_BBP => c"BBP",
+        PTCORR_PACKET_BIP => c"BIP",
+        PTCORR_PACKET_BEP => c"BEP",
+        PTCORR_PACKET_TRIG => c"TRIG",
+        _ => return None,
+    })
+}
 
 pub(super) fn export(packet: Packet) -> ptcorr_packet {
     let fup = |set: bool| u16::from(set) * PTCORR_PACKET_FUP_FOLLOWS;

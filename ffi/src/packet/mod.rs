@@ -2,8 +2,10 @@
 
 pub mod fields;
 
+use core::ffi::c_char;
+
 use ptcorr_core::clock::{Clock, Timing};
-use ptcorr_core::packet::{self, Decoder};
+use ptcorr_core::packet::{self, Decoder, Ip};
 
 use crate::args::{Growable, Out, SizedOut, array, array_mut};
 use crate::config::{ptcorr_config, read_config};
@@ -176,6 +178,40 @@ pub unsafe extern "C" fn ptcorr_packet_encode(
         let place = bytes.get_mut(..encoded.len()).ok_or(PTCORR_E_SIZE)?;
         place.iter_mut().zip(encoded.iter()).for_each(|(slot, byte)| _ = slot.write(*byte));
         len.set(encoded.len());
+        Ok(())
+    })
+}
+
+/// Gives the name of a `PTCORR_PACKET_*` kind as the Intel SDM has it, such as "TIP.PGE".
+///
+/// Returns `PTCORR_ABSENT` for an unknown kind. Any thread may call it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ptcorr_packet_name(kind: u32, name: *mut *const c_char) -> ptcorr_status {
+    status_of(|| {
+        // SAFETY: the caller vouches for the pointer.
+        let out = unsafe { Out::new(name) }?;
+        out.set(u8::try_from(kind).ok().and_then(fields::name).ok_or(PTCORR_ABSENT)?.as_ptr());
+        Ok(())
+    })
+}
+
+/// Gives the address in a TIP, TIP.PGE, TIP.PGD or FUP packet, from its `value` and `detail`.
+///
+/// `last_ip` is the last address that this call gave for the stream, or 0 after a PSB. Returns
+/// `PTCORR_ABSENT` if the packet holds no address, and `PTCORR_E_RANGE` if `detail` is no IPBytes field.
+/// Any thread may call it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ptcorr_packet_expand_ip(
+    value: u64,
+    detail: u32,
+    last_ip: u64,
+    ip: *mut u64,
+) -> ptcorr_status {
+    status_of(|| {
+        // SAFETY: the caller vouches for the pointer.
+        let out = unsafe { Out::new(ip) }?;
+        let compressed = u8::try_from(detail).ok().and_then(|bytes| Ip::new(bytes, value));
+        out.set(compressed.ok_or(PTCORR_E_RANGE)?.expand(last_ip).ok_or(PTCORR_ABSENT)?);
         Ok(())
     })
 }
