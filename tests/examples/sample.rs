@@ -1,8 +1,26 @@
-//! Writes the sample recording: `cargo run -p ptcorr-tests --example sample -- OUT`.
+//! Writes a simulated recording: `cargo run -p ptcorr-tests --example sample -- OUT [SCENARIO [MIB]]`.
+//!
+//! With no scenario, it is the sample that ships with the project.
 
-use ptcorr_tests::sim::{Scenario, Simulation};
+use std::error::Error;
+use std::process::ExitCode;
 
-fn main() -> std::io::Result<()> {
-    let path = std::env::args_os().nth(1).ok_or_else(|| std::io::Error::other("usage: sample OUT"))?;
-    std::fs::write(path, Simulation::run(&Scenario::sample()).perf_data().bytes)
+use ptcorr_tests::sim::{Named, Scenario, Simulation};
+
+fn main() -> ExitCode {
+    let Err(error) = write(&std::env::args().skip(1).collect::<Vec<_>>()) else { return ExitCode::SUCCESS };
+    eprintln!("{error}\nusage: sample OUT [SCENARIO [MIB]]");
+    Named::all().iter().for_each(|named| eprintln!("  {:18}{}", named.name, named.about));
+    ExitCode::FAILURE
+}
+
+fn write(arguments: &[String]) -> Result<(), Box<dyn Error>> {
+    let named = |name| Scenario::named(name).ok_or_else(|| format!("no scenario is called {name}"));
+    let (path, bytes) = match arguments {
+        [path] => (path, Simulation::run(&Scenario::sample()).perf_data().bytes),
+        [path, name] => (path, Simulation::run(&named(name)?).perf_data().bytes),
+        [path, name, mib] => (path, named(name)?.large_perf_data(mib.parse::<usize>()? << 20)),
+        _ => return Err("expected one to three arguments".into()),
+    };
+    Ok(std::fs::write(path, bytes)?)
 }

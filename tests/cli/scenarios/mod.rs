@@ -1,1 +1,3 @@
-//! The simulator's named scenarios.
+//! The command on the simulator's named scenarios, and the simulator beside real perf.
+
+mod named;

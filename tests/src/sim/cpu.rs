@@ -49,7 +49,7 @@ impl Cpu<'_> {
     }
 
     fn handle_exit(&mut self, vcpus: &mut [Vcpu<'_>]) {
-        self.spell(3500);
+        self.spell(self.scenario.host_ticks);
         if self.tracer.rng.u8(..6) == 0 {
             self.tracer.move_to(None, false);
             self.spell(6000);

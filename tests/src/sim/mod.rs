@@ -1,14 +1,20 @@
 //! A KVM host under Intel PT, simulated, with the true time of every stamp.
 
 mod cpu;
+mod large;
+mod mix;
+mod named;
 mod recording;
 mod scenario;
+mod scoring;
 mod tracer;
 
 use ptcorr_core::correlate::{GivenOffset, GuestClock};
 
+pub use named::Named;
 pub use recording::{Recording, Score};
-pub use scenario::{Offsets, Rings, Scenario};
+pub use scenario::{Branches, Offsets, Rings, Scenario};
+pub use scoring::Correlator;
 
 /// One VM.
 #[derive(Clone, Debug)]
@@ -121,7 +127,12 @@ impl Simulation {
         self.vms.iter().flat_map(of_vm).collect()
     }
 
-    /// The same in the syntax of `--offsets`.
+    /// The offsets that the scenario's user gives: all or none.
+    pub fn given(&self) -> Vec<GivenOffset> {
+        if self.scenario.offsets_given { self.offsets() } else { Vec::new() }
+    }
+
+    /// Every clock of every vCPU, in the syntax of `--offsets`.
     pub fn offsets_text(&self) -> String {
         let item = |given: &GivenOffset| {
             let scale = if given.clock.is_scaled() {

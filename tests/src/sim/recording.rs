@@ -15,7 +15,7 @@ const COPY_TICKS: u64 = 12_000;
 
 /// One buffer: a range of a CPU's stream, and where it lies in the file.
 #[derive(Clone, Debug)]
-struct Copied {
+pub(super) struct Copied {
     cpu: u32,
     range: Range<usize>,
     reference: u64,
@@ -91,16 +91,29 @@ impl Simulation {
 
     /// Writes the simulation as perf would have recorded it.
     pub fn perf_data(&self) -> Recording {
+        let mut writer = self.start_file();
+        let mut copies = self.write_run(&mut writer, 0, 0);
+        copies.sort_by_key(|copy| copy.cpu);
+        Recording::new(self, writer.finish(), copies)
+    }
+
+    pub(super) fn start_file(&self) -> PtWriter {
         let mut writer = PtWriter::new(Layout::default(), &self.setup());
         for vm in &self.vms {
             writer.comm(vm.pid, vm.pid, "qemu-system-x86");
             (0..vm.vcpus.len() as u32)
                 .for_each(|vcpu| writer.comm(vm.pid, vm.pid + 1 + vcpu, format!("CPU {vcpu}/KVM")));
         }
+        (0..self.scenario.cpus).for_each(|cpu| writer.itrace_start(cpu, self.scenario.start_tsc));
+        writer
+    }
+
+    /// Writes the switches and buffers `delay` ticks late, as if `earlier_runs` of the same length came before.
+    pub(super) fn write_run(&self, writer: &mut PtWriter, earlier_runs: usize, delay: u64) -> Vec<Copied> {
         let mut happenings = Vec::new();
         for (cpu, trace) in (0..).zip(&self.cpus) {
-            writer.itrace_start(cpu, self.scenario.start_tsc);
-            let mut from = (0, 0);
+            let last = trace.switches.last().filter(|_| earlier_runs > 0);
+            let mut from = last.map_or((0, 0), |(_, to)| *to);
             for &(tsc, to) in &trace.switches {
                 happenings.push((tsc, Happening::Switch { cpu, from: std::mem::replace(&mut from, to), to }));
             }
@@ -112,18 +125,18 @@ impl Simulation {
         let mut copies = Vec::new();
         for (tsc, happening) in happenings {
             match happening {
-                Happening::Switch { cpu, from, to } => writer.switch(cpu, tsc, from, to),
+                Happening::Switch { cpu, from, to } => writer.switch(cpu, tsc + delay, from, to),
                 Happening::Copy(copy) => {
-                    let trace = &self.cpus[copy.cpu as usize].recorded[copy.range.clone()];
+                    let stream = &self.cpus[copy.cpu as usize].recorded;
+                    let aux_offset = (earlier_runs * stream.len() + copy.range.start) as u64;
                     let file_offset = writer
-                        .trace(copy.cpu, copy.range.start as u64, trace, tsc)
+                        .trace(copy.cpu, aux_offset, &stream[copy.range.clone()], tsc + delay)
                         .expect("nothing is compressed");
                     copies.push(Copied { file_offset, ..copy });
                 }
             }
         }
-        copies.sort_by_key(|copy| copy.cpu);
-        Recording::new(self, writer.finish(), copies)
+        copies
     }
 
     /// Buffers end at pauses, where no packet is cut. Snapshots start anywhere.
@@ -203,6 +216,19 @@ impl Recording {
     /// Applies a patch to the buffer with this index, in a copy of the file.
     pub fn apply(&self, file: &mut [u8], buffer: usize, patch: &Patch) {
         patch.apply(&mut file[self.copies[buffer].file_offset..], 0);
+    }
+
+    /// Where a snapshot's repeat of the one before is all zeros, as perf leaves it, puts the true bytes there.
+    pub(super) fn restore_zeroed_repeats(&self, result: &mut [u8]) {
+        /// perf may take this many of a repeat's last bytes for padding, or of the next bytes for repeat.
+        const MARGIN: usize = 7;
+        for pair in self.copies.windows(2).filter(|pair| pair[0].cpu == pair[1].cpu) {
+            let (start, len) = (pair[1].file_offset, pair[0].range.end.saturating_sub(pair[1].range.start));
+            if len > MARGIN && result[start..][..len - MARGIN].iter().all(|byte| *byte == 0) {
+                let repeat = start..start + len + MARGIN;
+                result[repeat.clone()].copy_from_slice(&self.corrected[repeat]);
+            }
+        }
     }
 
     /// Compares a tool's output with the truth.

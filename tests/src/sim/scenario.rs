@@ -12,6 +12,18 @@ pub(super) const BUS_RATIO: u8 = 24;
 /// TSC ticks for each byte of trace while branches are traced.
 pub(super) const TICKS_PER_BYTE: u64 = 8;
 
+/// The same for [`Branches::Sparse`], roughly.
+const SPARSE_TICKS_PER_BYTE: u64 = 56;
+
+/// What the traced code looks like.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Branches {
+    /// As on a Skylake: an MTC in about 100 bytes, at perf's default period.
+    Dense,
+    /// As in recordings of KVM on an emulated CPU: an MTC in about 14 bytes with CYC, and in 6 without.
+    Sparse,
+}
+
 /// Which privilege levels are traced.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 #[allow(missing_docs, reason = "the names say it")]
@@ -51,18 +63,27 @@ pub struct Scenario {
     /// The size of a snapshot, or 0 for a recording without gaps.
     pub snapshot_bytes: usize,
     pub rings: Rings,
+    pub branches: Branches,
+    /// PADs follow the packets of a PSB+, as on a Skylake.
+    pub padded_psb: bool,
     pub mtc: bool,
     pub mtc_period: u8,
     pub cyc: bool,
     pub tsc_ctc: (u32, u32),
     pub start_tsc: u64,
-    /// CPU `n` has a TSC_ADJUST of `.0 + n * .1`.
+    /// CPU `n` has a TSC_ADJUST of `.0 + n * .1`, which may wrap to below zero.
     pub tsc_adjust: (u64, u64),
     pub offsets: Offsets,
     /// How often each VM's offset changes. Every second change goes back to the first offset.
     pub offset_changes: u64,
     pub scaled: bool,
+    /// The user gives the offsets: see [`Simulation::given`](super::Simulation::given).
+    pub offsets_given: bool,
+    /// An error to allow in guest stamps, where the trace cannot yield exact times.
+    pub slack_ticks: u64,
     pub start_in_guest: bool,
+    /// The mean length of a spell in the host's kernel.
+    pub host_ticks: u64,
     /// The mean length of a spell in a guest.
     pub guest_ticks: u64,
     /// The chance of a frequency change, which sends a TSC outside PSB+.
@@ -94,6 +115,8 @@ impl Default for Scenario {
             buffer_bytes: 32 << 10,
             snapshot_bytes: 0,
             rings: Rings::Both,
+            branches: Branches::Dense,
+            padded_psb: false,
             mtc: true,
             mtc_period: 3,
             cyc: false,
@@ -103,7 +126,10 @@ impl Default for Scenario {
             offsets: Offsets::Boot,
             offset_changes: 0,
             scaled: false,
+            offsets_given: false,
+            slack_ticks: 0,
             start_in_guest: false,
+            host_ticks: 3500,
             guest_ticks: 8000,
             retimes: 0.02,
             sleeps: 0.0,
@@ -139,13 +165,14 @@ impl Scenario {
     pub fn tolerance(&self) -> u64 {
         let rounded = !self.tsc_ctc.0.is_multiple_of(self.tsc_ctc.1);
         let inverted = self.scaled && (self.pebs > 0.0 || self.skz84 || !self.mtc);
-        u64::from(rounded) + 2 * u64::from(inverted)
+        self.slack_ticks.max(u64::from(rounded) + 2 * u64::from(inverted))
     }
 
     pub(super) fn make_vms(&self) -> Vec<Vm> {
         let mut rng = Rng::with_seed(self.seed);
         let wrap = u64::from(self.tsc_ctc.0) << 16;
-        let duration = self.bytes_per_cpu as u64 * TICKS_PER_BYTE;
+        let duration = self.bytes_per_cpu as u64
+            * if self.branches == Branches::Dense { TICKS_PER_BYTE } else { SPARSE_TICKS_PER_BYTE };
         let make_vm = |number: u32| {
             let one = GuestClock::UNSCALED;
             let slower_or_faster =

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use ptcorr_core::correlate::GuestClock;
 use ptcorr_core::packet::{Ip, Packet};
 
-use super::scenario::{BUS_RATIO, Rings, Scenario, TICKS_PER_BYTE};
+use super::scenario::{BUS_RATIO, Branches, Rings, Scenario, TICKS_PER_BYTE};
 use super::{CpuTrace, Owner, Transition, TrueStamp};
 
 /// Branches are written in bursts that last this long.
@@ -22,6 +22,7 @@ pub(super) struct Tracer<'a> {
     tsc_adjust: u64,
     /// CYC packets account for the time up to here.
     counted: u64,
+    next_branch: u64,
     last_psb: usize,
     sync: Option<usize>,
     /// Where the recorded bytes differ from the true ones, and the true ones.
@@ -40,8 +41,12 @@ impl<'a> Tracer<'a> {
             vmcs: None,
             in_kernel: true,
             scenario,
-            tsc_adjust: scenario.tsc_adjust.0 + u64::from(cpu) * scenario.tsc_adjust.1,
+            tsc_adjust: scenario
+                .tsc_adjust
+                .0
+                .wrapping_add(u64::from(cpu).wrapping_mul(scenario.tsc_adjust.1)),
             counted: now,
+            next_branch: now,
             last_psb: 0,
             sync: None,
             corrections: Vec::new(),
@@ -86,13 +91,13 @@ impl<'a> Tracer<'a> {
     /// The crystal's count at a TSC, and the TSC at which it reached that.
     fn crystal(&self, tsc: u64) -> (u64, u64) {
         let (ticks, counts) = (u128::from(self.scenario.tsc_ctc.0), u128::from(self.scenario.tsc_ctc.1));
-        let count = (u128::from(tsc + self.tsc_adjust) * counts / ticks) as u64;
+        let count = (u128::from(tsc.wrapping_add(self.tsc_adjust)) * counts / ticks) as u64;
         (count, self.tick_of(count))
     }
 
     fn tick_of(&self, count: u64) -> u64 {
         let (ticks, counts) = (u128::from(self.scenario.tsc_ctc.0), u128::from(self.scenario.tsc_ctc.1));
-        (u128::from(count) * ticks).div_ceil(counts) as u64 - self.tsc_adjust
+        ((u128::from(count) * ticks).div_ceil(counts) as u64).wrapping_sub(self.tsc_adjust)
     }
 
     fn count_cycles(&mut self) {
@@ -164,6 +169,10 @@ impl<'a> Tracer<'a> {
             context.extend((self.scenario.rings != Rings::User).then(|| self.pip()));
         }
         context.extend(self.vmcs.map(Packet::Vmcs));
+        if self.scenario.padded_psb {
+            let padded = |packet| [packet].into_iter().chain([Packet::Pad; 8]);
+            context = [Packet::Pad; 3].into_iter().chain(context.into_iter().flat_map(padded)).collect();
+        }
         let (before, after) = context.split_at(if self.rng.bool() { context.len() } else { 0 });
         self.emit(&[&[Packet::Psb], before].concat());
         let early = if self.scenario.cyc { 0 } else { self.rng.u64(..40) };
@@ -183,8 +192,10 @@ impl<'a> Tracer<'a> {
             let next_mtc = (self.crystal(self.now).0 >> period) + 1;
             let (due, start) = (self.tick_of(next_mtc << period), self.now);
             let until = end.min(due).min(self.now + BURST_TICKS);
-            if self.in_context() {
-                self.branches(until - start);
+            match self.scenario.branches {
+                _ if !self.in_context() => {}
+                Branches::Dense => self.dense_branches(until - start),
+                Branches::Sparse => self.sparse_branches(until),
             }
             self.now = until;
             if until == due && self.scenario.mtc {
@@ -198,7 +209,7 @@ impl<'a> Tracer<'a> {
     }
 
     /// About six TNTs to a TIP, as real code gives, within the next `ticks`.
-    fn branches(&mut self, ticks: u64) {
+    fn dense_branches(&mut self, ticks: u64) {
         let (start, budget) = (self.now, (ticks / TICKS_PER_BYTE) as usize);
         let first = self.trace.recorded.len();
         while self.trace.recorded.len() < first + budget {
@@ -215,6 +226,25 @@ impl<'a> Tracer<'a> {
                 self.count_cycles();
             }
             self.emit(&[packet]);
+        }
+    }
+
+    /// About eight TNTs to a TIP, at uneven gaps and with no PAD, up to the time `until`.
+    fn sparse_branches(&mut self, until: u64) {
+        /// Gives about three packets between two MTCs of the default period.
+        const LONGEST_GAP: u64 = 510;
+        self.next_branch = self.next_branch.max(self.now);
+        while self.next_branch < until {
+            self.now = self.next_branch;
+            let random = self.rng.u64(..);
+            self.count_cycles();
+            self.emit(&[match random >> 56 {
+                0..120 => Packet::Tnt { bits: random as u8, count: 6 },
+                120..226 => Packet::Tnt { bits: random as u8, count: 1 + (random >> 8) as u8 % 5 },
+                226..240 => Packet::Tip(Ip::low16(random as u16)),
+                _ => Packet::Tip(Ip::low32(random as u32)),
+            }]);
+            self.next_branch += self.rng.u64(10..LONGEST_GAP);
         }
     }
 
