@@ -1,1 +1,5 @@
-//! VMs, their vCPUs, and where their time went.
+//! VMs, their vCPUs and their exits.
+
+mod interval;
+
+pub use interval::Interval;
