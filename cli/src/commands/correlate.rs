@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use ptcorr_hosted::correlation::{Correlation, Options, Source};
 use ptcorr_hosted::input::Recording;
-use ptcorr_hosted::output::{InPlace, PatchedCopy};
-use ptcorr_hosted::text::shown;
+use ptcorr_hosted::output::{InPlace, PatchedCopy, Start};
+use ptcorr_hosted::text::json_path;
 
 use crate::args::CorrelationArgs;
 use crate::outcome::Outcome;
@@ -48,7 +48,7 @@ pub(crate) fn run(args: &Args) -> Result<Outcome> {
             in_place(&args.input, &args.correlation.options(), |solved| {
                 (Report::new(solved, Some(&args.input)), Outcome::of(solved))
             })?;
-        report.undo_file = undo_file.as_deref().map(shown);
+        report.undo_file = undo_file.as_deref().map(json_path);
         (report, outcome)
     } else {
         copy(args, args.output.as_deref().filter(|_| !args.dry_run))?
@@ -94,7 +94,7 @@ pub(super) fn in_place<T>(
     options: &Options,
     describe: impl FnOnce(&Correlation<'_>) -> T,
 ) -> Result<(T, Option<PathBuf>)> {
-    let run = InPlace::begin(path)?;
+    let run = InPlace::begin(path, if options.offsets.is_empty() { Start::AsItIs } else { Start::Original })?;
     let source = Source::timed(run.input(), &options.timing)?;
     source.recording.as_ref().map(Recording::check_rewritable).transpose()?;
     let solved = Correlation::of(source, options)?;

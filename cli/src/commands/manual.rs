@@ -1,12 +1,11 @@
 //! `ptcorr completions` and `ptcorr man`, both made from the definition of the command line.
 
-use std::fs;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::CommandFactory;
-use ptcorr_hosted::text::shown;
+use ptcorr_hosted::output::write_public_files;
 
 use super::Cli;
 use crate::outcome::Outcome;
@@ -23,6 +22,9 @@ pub(crate) struct ManArgs {
     /// Write ptcorr.1, ptcorr-correlate.1 and so on into this folder
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
+    /// Replace pages that DIR holds already
+    #[arg(long, requires = "output")]
+    overwrite: bool,
 }
 
 pub(crate) fn completions(args: &CompletionsArgs) -> Result<Outcome> {
@@ -35,10 +37,22 @@ pub(crate) fn completions(args: &CompletionsArgs) -> Result<Outcome> {
 
 pub(crate) fn man(args: &ManArgs) -> Result<Outcome> {
     match &args.output {
-        Some(folder) => fs::create_dir_all(folder)
-            .and_then(|()| clap_mangen::generate_to(Cli::command(), folder))
-            .with_context(|| format!("cannot write man pages into {}", shown(folder)))?,
+        Some(folder) => {
+            let mut command = Cli::command().disable_help_subcommand(true);
+            command.build();
+            write_public_files(folder, &pages(&command)?, args.overwrite)?;
+        }
         None => clap_mangen::Man::new(Cli::command()).render(&mut io::stdout().lock())?,
     }
     Ok(Outcome::Done)
+}
+
+/// The file name and text of the page for `command`, and of those for its subcommands.
+fn pages(command: &clap::Command) -> Result<Vec<(String, Vec<u8>)>> {
+    let page = |command: &clap::Command| {
+        let (page, mut text) = (clap_mangen::Man::new(command.clone()), Vec::new());
+        page.render(&mut text)?;
+        Ok((page.get_filename(), text))
+    };
+    std::iter::once(command).chain(command.get_subcommands()).map(page).collect()
 }

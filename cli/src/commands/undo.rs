@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use ptcorr_hosted::output;
-use ptcorr_hosted::text::{counted, shown};
+use ptcorr_hosted::text::{counted, json_path, shown};
 
 use crate::outcome::Outcome;
 
@@ -26,7 +26,11 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<Outcome> {
     let restored = output::undo(&args.input)?;
     let (name, mut out) = (shown(&args.input), io::stdout().lock());
     if args.json {
-        writeln!(out, "{:#}", serde_json::json!({ "input": name, "bytes_restored": restored }))?;
+        writeln!(
+            out,
+            "{:#}",
+            serde_json::json!({ "input": json_path(&args.input), "bytes_restored": restored })
+        )?;
     } else {
         writeln!(out, "{name} is the original again: {} restored.", counted(restored, "byte"))?;
     }

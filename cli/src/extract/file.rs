@@ -1,9 +1,9 @@
 //! One file of trace, and its name.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
-use std::fs::File;
+use std::fs::{File, FileType};
 use std::io::{BufWriter, Write};
+use std::path::Path;
 
 use anyhow::Result;
 use ptcorr_hosted::input::{Owner, Queue};
@@ -12,12 +12,28 @@ use ptcorr_hosted::text::Hex;
 
 use super::report::{FileReport, Stretch};
 
-/// Whether `extract` could have made a file of this name.
-pub(crate) fn is_trace_file(name: &OsStr) -> bool {
+/// Whether `extract` could have made this entry of a folder.
+pub(crate) fn is_trace_file(name: &Path, kind: FileType) -> bool {
     let name = name.to_str().unwrap_or_default();
-    let stem = name.strip_suffix(".pt").or_else(|| name.strip_suffix(".bin"));
-    let number = ["cpu", "thread", "id-0x"].into_iter().find_map(|prefix| stem?.strip_prefix(prefix));
-    number.is_some_and(|number| number.starts_with(|first: char| first.is_ascii_digit()))
+    let is_source = |stem: &str| match stem.split_once("id-0x") {
+        Some((ring, id)) => {
+            u8::from_str_radix(id, 16).is_ok_and(|number| format!("{number:02x}") == id)
+                && (ring.is_empty() || ring.strip_suffix('-').is_some_and(is_queue_name))
+        }
+        None => is_queue_name(stem),
+    };
+    kind.is_file()
+        && (name.strip_suffix(".pt").is_some_and(is_queue_name)
+            || name.strip_suffix(".bin").is_some_and(is_source))
+}
+
+/// Whether [`queue_names`] could give this one.
+fn is_queue_name(name: &str) -> bool {
+    let number = |text: &str| text.parse::<u32>().ok().filter(|number| number.to_string() == text);
+    let (owner, count) = name.split_once('-').unwrap_or((name, "2"));
+    // A higher count is more likely a year or a date that the user added.
+    number(count).is_some_and(|count| (2..100).contains(&count))
+        && owner.strip_prefix("cpu").or_else(|| owner.strip_prefix("thread")).and_then(number).is_some()
 }
 
 /// A name for each queue: `cpu3` or `thread42`, and `cpu3-2` for a second queue of the same owner.

@@ -18,10 +18,12 @@
 //! assert_eq!(cpus[2].counts().slices, 1);
 //! ```
 
+mod columns;
 mod event;
 mod names;
 mod text;
 mod tracker;
+mod words;
 
 pub use event::{Body, Event, Field, Kind, MAX_ARGUMENTS, Notation, Reason};
 pub use names::{exception_class_name, fault_name, smccc_call_name, smccc_owner_name};

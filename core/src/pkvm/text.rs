@@ -2,10 +2,23 @@
 
 use core::fmt;
 
+use super::columns::{Columns, parse_cpu};
 use super::event::{Body, Event, Kind, MAX_ARGUMENTS, Reason};
+use super::words::{digits, next_word, split_once, trim, words};
 
-/// How far into a line its CPU column may start. An instance and a task's name fit with room to spare.
-const CPU_COLUMN_LIMIT: usize = 128;
+/// How lines start that trace-cmd prints beside the events: headers, stack traces, `--debug`, and the end of `-w`.
+const TRACE_CMD_REMARKS: [&[u8]; 10] = [
+    b"cpus=",
+    b"version = ",
+    b"=> ",
+    b"PADDING: ",
+    b"TIME EXTEND: ",
+    b"TIME STAMP: ",
+    b"Average wakeup latency: ",
+    b"Maximum Latency: ",
+    b"Minimum Latency: ",
+    b"RT task timings:",
+];
 
 /// What one line of text holds.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -51,16 +64,27 @@ impl core::error::Error for LineError {}
 impl Line {
     /// Reads one line, with or without its line end and a byte order mark.
     pub fn parse(line: &[u8]) -> Result<Self, LineError> {
-        let line = trim(line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line));
-        if line.is_empty() || line.starts_with(b"#") || is_trace_cmd_header(line) {
+        let untrimmed = without_byte_order_mark(line);
+        let line = trim(untrimmed);
+        let (_, remark) = split_instance(line);
+        // A task's name may start with `#` too, but it is indented.
+        let is_comment =
+            line.starts_with(b"#") && (untrimmed.starts_with(b"#") || Columns::of(line).is_none());
+        if line.is_empty() || is_comment {
             return Ok(Self::Comment);
         }
-        if let Some(loss) = parse_loss(line) {
+        if let Some(loss) = parse_loss(remark) {
             return Ok(Self::Event(loss));
         }
-        let (cpu, time_ns, rest) =
-            after_cpu_and_time(line).or_else(|| after_bracketed_time(line)).ok_or(LineError::NoTimestamp)?;
-        let (name, arguments) = next_word(rest);
+        let Some(Columns { cpu, time_ns, rest }) = Columns::of(line) else {
+            let is_remark = is_trace_cmd_remark(line) || is_trace_cmd_remark(remark);
+            return if is_remark { Ok(Self::Comment) } else { Err(LineError::NoTimestamp) };
+        };
+        let (name, arguments) = match next_word(rest) {
+            // `trace-cmd report --ts-diff` adds the time since the event before.
+            ([b'(', b'+', .., b')'], rest) => next_word(rest),
+            first => first,
+        };
         let name = name.strip_suffix(b":").unwrap_or(name);
         if name.is_empty() || !name.iter().all(u8::is_ascii_graphic) {
             return Err(LineError::NoName);
@@ -72,54 +96,44 @@ impl Line {
         }
         Ok(Self::Event(event))
     }
+
+    /// The ftrace buffer that a line of `trace-cmd report` is from; empty for the main one, and for other text.
+    ///
+    /// A loss concerns only the events of its own buffer. The line that follows it is the first of those, and has
+    /// no such name.
+    pub fn instance(line: &[u8]) -> &[u8] {
+        split_instance(trim(without_byte_order_mark(line))).0
+    }
 }
 
-fn is_trace_cmd_header(line: &[u8]) -> bool {
-    line.starts_with(b"cpus=")
-        || line.starts_with(b"version = ")
+fn without_byte_order_mark(line: &[u8]) -> &[u8] {
+    line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line)
+}
+
+fn split_instance(line: &[u8]) -> (&[u8], &[u8]) {
+    match next_word(line) {
+        ([name @ .., b':'], rest) if !name.starts_with(b"[") => (name, trim(rest)),
+        _ => (&[], line),
+    }
+}
+
+fn is_trace_cmd_remark(line: &[u8]) -> bool {
+    TRACE_CMD_REMARKS.iter().any(|start| line.starts_with(start))
         || (line.starts_with(b"CPU ") && line.ends_with(b" is empty"))
+        || (line.starts_with(b"CPU:") && trim(next_word(line).1).starts_with(b"[SUBBUFFER START]"))
 }
 
 /// `CPU:2 [LOST 17 EVENTS]`, or trace-cmd's `CPU:2 [17 EVENTS DROPPED]`; either may lack the count.
 fn parse_loss(line: &[u8]) -> Option<Event> {
     let (cpu, rest) = next_word(line.strip_prefix(b"CPU:")?);
-    let note = trim(rest).strip_prefix(b"[")?.strip_suffix(b"]")?;
-    words(note).find(|word| matches!(*word, b"LOST" | b"DROPPED"))?;
-    let count = words(note).find_map(|word| digits(word, 10)).unwrap_or(0);
+    let (note, b"") = split_once(trim(rest).strip_prefix(b"[")?, b']')? else { return None };
+    let mut words = words(note);
+    let count = match [words.next()?, words.next()?, words.next().unwrap_or_default()] {
+        [b"LOST", b"EVENTS", b""] | [b"EVENTS", b"DROPPED", b""] => 0,
+        [b"LOST", count, b"EVENTS"] | [count, b"EVENTS", b"DROPPED"] => digits(count, 10)?,
+        _ => return None,
+    };
     Some(Event::new(parse_cpu(cpu)?, 0, Body::new(Kind::Lost, &[count])))
-}
-
-/// `[002] 323.847422:`, perhaps with a task before it and flags within.
-fn after_cpu_and_time(line: &[u8]) -> Option<(u32, u64, &[u8])> {
-    (0..line.len().min(CPU_COLUMN_LIMIT)).find_map(|at| {
-        let (cpu, mut rest) = split_once(line.get(at..)?.strip_prefix(b"[")?, b']')?;
-        let cpu = parse_cpu(cpu)?;
-        for _flags_then_time in 0..2 {
-            let (word, tail) = next_word(rest);
-            if let Some(time_ns) = word.strip_suffix(b":").and_then(parse_time) {
-                return Some((cpu, time_ns, tail));
-            }
-            rest = tail;
-        }
-        None
-    })
-}
-
-/// The prototypes' `[  323.847422]`.
-fn after_bracketed_time(line: &[u8]) -> Option<(u32, u64, &[u8])> {
-    let (time, rest) = split_once(line.strip_prefix(b"[")?, b']')?;
-    Some((0, parse_time(trim(time))?, rest))
-}
-
-fn parse_cpu(text: &[u8]) -> Option<u32> {
-    digits(trim(text), 10)?.try_into().ok()
-}
-
-fn parse_time(text: &[u8]) -> Option<u64> {
-    let (seconds, fraction) = split_once(text, b'.')?;
-    let missing_digits = 9_u32.checked_sub(fraction.len().try_into().ok()?)?;
-    let nanoseconds = digits(fraction, 10)?.checked_mul(10_u64.checked_pow(missing_digits)?)?;
-    digits(seconds, 10)?.checked_mul(1_000_000_000)?.checked_add(nanoseconds)
 }
 
 fn kind_named(name: &[u8]) -> Option<Kind> {
@@ -133,8 +147,9 @@ fn kind_named(name: &[u8]) -> Option<Kind> {
 /// The key under which the kernel prints a field, and its radix when it has no `0x`.
 fn printed_as(kind: Kind, field: &[u8]) -> (&[u8], u32) {
     match (kind, field) {
-        (Kind::HostFfaCall, b"func_id") => (b"ffa_func", 16),
-        (Kind::HostFfaCall, [b'r', b'e', b's', b'_', register @ ..]) => (register, 16),
+        (Kind::HostFfaCall, b"func_id") => (b"ffa_func", 10),
+        (Kind::HostFfaCall, b"res_a4") => (b"a4", 16),
+        (Kind::HostFfaCall, [b'r', b'e', b's', b'_', register @ ..]) => (register, 10),
         (Kind::VcpuIllegalTrap, b"esr") => (b"esr_el2", 16),
         _ => (field, 10),
     }
@@ -145,9 +160,9 @@ fn parse_body(kind: Kind, text: &[u8]) -> Result<Body, LineError> {
     for (slot, field) in arguments.iter_mut().zip(kind.fields()) {
         let name = field.name().to_bytes();
         let (key, radix) = printed_as(kind, name);
-        let value = value_of(key, text).map(|value| (value, radix));
-        *slot = match value.or_else(|| Some((value_of(name, text)?, 10))) {
-            Some((value, radix)) => parse_number(value, radix).ok_or(LineError::BadNumber)?,
+        // `trace-cmd report -R` prints the field's own name.
+        *slot = match value_of(key, text).or_else(|| value_of(name, text)) {
+            Some(value) => parse_number(value, radix).ok_or(LineError::BadNumber)?,
             // Only mainline names the vCPU.
             None if matches!(kind, Kind::HypEnter | Kind::HypExit) => 0,
             None => return Err(LineError::MissingArgument),
@@ -167,37 +182,4 @@ fn parse_number(text: &[u8], radix: u32) -> Option<u64> {
         [b'-', magnitude @ ..] => 0_i64.checked_sub_unsigned(digits(magnitude, 10)?).map(i64::cast_unsigned),
         _ => digits(text, radix),
     }
-}
-
-fn digits(text: &[u8], radix: u32) -> Option<u64> {
-    text.first()?;
-    text.iter().try_fold(0_u64, |value, byte| {
-        let digit = char::from(*byte).to_digit(16).filter(|digit| *digit < radix)?;
-        value.checked_mul(radix.into())?.checked_add(digit.into())
-    })
-}
-
-/// Text from a web page or a mail has no-break spaces. No event holds either of their bytes.
-fn is_space(byte: &u8) -> bool {
-    byte.is_ascii_whitespace() || matches!(byte, 0xc2 | 0xa0)
-}
-
-fn trim(text: &[u8]) -> &[u8] {
-    let start = text.iter().position(|byte| !is_space(byte)).unwrap_or(0);
-    let end = text.iter().rposition(|byte| !is_space(byte)).map_or(0, |last| last + 1);
-    text.get(start..end).unwrap_or_default()
-}
-
-fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    text.split(is_space)
-}
-
-fn next_word(text: &[u8]) -> (&[u8], &[u8]) {
-    let mut parts = trim(text).splitn(2, is_space);
-    (parts.next().unwrap_or_default(), parts.next().unwrap_or_default())
-}
-
-fn split_once(text: &[u8], separator: u8) -> Option<(&[u8], &[u8])> {
-    let mut parts = text.splitn(2, |byte| *byte == separator);
-    Some((parts.next()?, parts.next()?))
 }

@@ -1,6 +1,5 @@
 //! A copy of a recording with edits applied.
 
-use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::num::NonZeroU64;
@@ -11,8 +10,10 @@ use anyhow::{Context, Result};
 use rustix::fs::{Advice, fadvise, ioctl_ficlone};
 
 use super::folder::create_private_folder;
-use super::{Edit, OutputFile, OutputFolder, edit, shown};
-use crate::input::{Input, InputFile, MAIN_FILE, is_record_file};
+use super::replaceable::{is_copy, is_perfs, is_recording_folder};
+use super::{Edit, OutputFile, OutputFolder, edit};
+use crate::input::{Input, InputFile};
+use crate::text::shown;
 
 /// Patched at a time: small enough to stay in the processor's cache between the copy and the write.
 const CHUNK: usize = 256 << 10;
@@ -33,12 +34,10 @@ impl PatchedCopy {
         if !input.is_folder() {
             return OutputFile::create(path, input, overwrite).map(Self::File);
         }
-        let is_perfs = |name: &OsStr| {
-            name == MAIN_FILE || is_record_file(name) || name.as_encoded_bytes().starts_with(b"kcore_dir")
-        };
-        let is_ours = |name: &OsStr| {
-            is_perfs(name)
-                || (path.join(MAIN_FILE).is_file() && input.path().join(name).symlink_metadata().is_ok())
+        let (earlier, source) = (path.to_owned(), input.path().to_owned());
+        let is_ours = move |inner: &Path, kind| {
+            is_perfs(&earlier, inner, kind)
+                || (is_recording_folder(&earlier) && is_copy(&earlier.join(inner), &source.join(inner), kind))
         };
         OutputFolder::create(path, input, overwrite, is_ours).map(Self::Folder)
     }
@@ -101,7 +100,7 @@ fn copy_other_entries(root: &Path, inner: &Path, output: &OutputFolder) -> Resul
     for entry in fs::read_dir(&folder).with_context(|| cannot_read(&folder))? {
         let entry = entry?;
         let (source, name, kind) = (entry.path(), inner.join(entry.file_name()), entry.file_type()?);
-        let target = output.scratch.path().join(&name);
+        let target = output.unfinished_path().join(&name);
         if target.exists() {
             continue;
         }

@@ -9,8 +9,11 @@ use anyhow::{Result, ensure};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
-use super::{shown, undo_file, write_error};
+use super::{undo_file, write_error};
 use crate::input::Input;
+use crate::text::shown;
+
+const PRIVATE_MODE: u32 = 0o600;
 
 /// Where an output goes.
 pub(super) struct Destination {
@@ -25,22 +28,32 @@ pub(super) struct Destination {
 
 impl Destination {
     /// Refuses a place where writing would harm `input`.
-    pub(super) fn new(given: &Path, input: &Input, overwrite: bool) -> Result<Self> {
-        let name = shown(given);
+    pub(super) fn new(given: &Path, input: Option<&Input>, overwrite: bool) -> Result<Self> {
+        Self::refuse_standard_output(given)?;
+        let path = resolve(given).map_err(|error| write_error(given, &error))?;
+        let mut destination = Self { given: given.to_owned(), path, overwrite, mode: PRIVATE_MODE };
+        input.map(|input| destination.keep_clear_of(input)).transpose()?;
+        Ok(destination)
+    }
+
+    pub(super) fn refuse_standard_output(given: &Path) -> Result<()> {
         ensure!(
             given != Path::new("-"),
             "cannot write to standard output, where the report goes; name a file"
         );
-        let path = resolve(given).map_err(|error| write_error(given, &error))?;
-        let mut mode = 0o600;
-        let existing = fs::metadata(&path).ok();
+        Ok(())
+    }
+
+    fn keep_clear_of(&mut self, input: &Input) -> Result<()> {
+        let (name, path) = (self.name(), &self.path);
+        let existing = fs::metadata(path).ok();
         let is_existing = |other: &Metadata| {
             existing.as_ref().is_some_and(|it| (it.dev(), it.ino()) == (other.dev(), other.ino()))
         };
-        let mut is_input = input.location() == Some(&path);
+        let mut is_input = input.location() == Some(path);
         for file in input.files() {
             let metadata = file.handle.metadata()?;
-            mode &= metadata.mode() | 0o400;
+            self.mode &= metadata.mode() | 0o400;
             is_input |= is_existing(&metadata);
         }
         ensure!(
@@ -49,18 +62,18 @@ impl Destination {
         );
         if let Some(location) = input.location() {
             ensure!(!path.starts_with(location), "{name} lies inside the input; name another output");
-            ensure!(!location.starts_with(&path), "{name} holds the input; name another output");
+            ensure!(!location.starts_with(path), "{name} holds the input; name another output");
             ensure!(
-                path != undo_file::undo_path(location),
+                *path != undo_file::undo_path(location),
                 "{name} is for the input's undo file; name another output"
             );
         }
-        Ok(Self { given: given.to_owned(), path, overwrite, mode })
+        Ok(())
     }
 
     /// A place that needs no checks, as ptcorr chose it.
     pub(super) fn chosen(path: &Path, overwrite: bool) -> Self {
-        Self { given: path.to_owned(), path: path.to_owned(), overwrite, mode: 0o600 }
+        Self { given: path.to_owned(), path: path.to_owned(), overwrite, mode: PRIVATE_MODE }
     }
 
     pub(super) fn name(&self) -> String {

@@ -23,8 +23,11 @@ pub struct OutputFile {
 
 impl OutputFile {
     /// Checks `path` and starts the file. This is cheap: call it before the long work.
-    pub fn create(path: &Path, input: &Input, overwrite: bool) -> Result<Self> {
-        let destination = Destination::new(path, input, overwrite)?;
+    pub fn create<'a>(path: &Path, input: impl Into<Option<&'a Input>>, overwrite: bool) -> Result<Self> {
+        Self::checked(Destination::new(path, input.into(), overwrite)?)
+    }
+
+    pub(super) fn checked(destination: Destination) -> Result<Self> {
         if let Some(existing) = destination.existing() {
             let name = destination.name();
             ensure!(!existing.is_dir(), "{name} is a folder; name a file");

@@ -1,10 +1,9 @@
 //! A folder that appears whole or not at all.
 
-use std::ffi::OsStr;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder, File, FileType};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
@@ -13,45 +12,42 @@ use rustix::io::Errno;
 use super::destination::{Destination, sync_folder};
 use super::file::create_new;
 use super::interrupt::{Deferred, Scratch};
-use super::shown;
 use crate::input::Input;
+use crate::text::shown;
+
+/// Whether an entry, given by its path within the folder, is one that the command wrote on an earlier run.
+type IsOurs = Box<dyn Fn(&Path, FileType) -> bool + Send + Sync>;
 
 /// An output folder that has a hidden name until [`commit`](Self::commit).
 pub struct OutputFolder {
-    pub(super) destination: Destination,
-    pub(super) scratch: Scratch,
+    destination: Destination,
+    scratch: Scratch,
+    is_ours: IsOurs,
 }
 
 impl OutputFolder {
     /// Checks `path` and starts the folder. This is cheap: call it before the long work.
     ///
-    /// An empty folder may be there already. With `overwrite` it may also hold entries that `is_ours` takes
-    /// for those of an earlier run, but no others: a slip must not cost someone their home folder.
-    pub fn create(
+    /// An empty folder may be there already. With `overwrite` it may also hold what `is_ours` takes for the work
+    /// of an earlier run, but nothing else: a slip must not cost someone their files. `is_ours` is asked about
+    /// every entry at any depth, by its path within the folder.
+    pub fn create<'a>(
         path: &Path,
-        input: &Input,
+        input: impl Into<Option<&'a Input>>,
         overwrite: bool,
-        is_ours: impl Fn(&OsStr) -> bool,
+        is_ours: impl Fn(&Path, FileType) -> bool + Send + Sync + 'static,
     ) -> Result<Self> {
-        let destination = Destination::new(path, input, overwrite)?;
-        if let Some(existing) = destination.existing() {
-            let name = destination.name();
-            ensure!(
-                existing.is_dir(),
-                "{name} exists and is not a folder; remove it, or name another output"
-            );
-            for entry in fs::read_dir(&destination.path).map_err(|error| destination.error(&error))? {
-                let entry = entry?.file_name();
-                destination.ensure_may_replace()?;
-                if !is_ours(&entry) {
-                    let entry = shown(entry.as_ref());
-                    bail!("{name} holds {entry}, which --overwrite would delete; name another output");
-                }
-            }
-        }
+        let (destination, is_ours): (_, IsOurs) =
+            (Destination::new(path, input.into(), overwrite)?, Box::new(is_ours));
+        ensure_may_take(&destination, &is_ours)?;
         let created = Scratch::create(destination.folder(), create_private_folder);
         let (scratch, ()) = created.map_err(|error| destination.error(&error))?;
-        Ok(Self { destination, scratch })
+        Ok(Self { destination, scratch, is_ours })
+    }
+
+    /// Where the folder lies until it gets its name.
+    pub fn unfinished_path(&self) -> &Path {
+        self.scratch.path()
     }
 
     /// Makes a new file in the folder. It is not buffered.
@@ -67,12 +63,14 @@ impl OutputFolder {
 
     /// Makes all in the folder durable and gives it its name.
     pub fn commit(self) -> Result<()> {
+        sync_tree(self.scratch.path()).map_err(|error| self.write_error(&error))?;
+        // The user may have saved something there while the command ran.
+        ensure_may_take(&self.destination, &self.is_ours)?;
         Ok(self.publish().map_err(|error| self.write_error(&error))?)
     }
 
     fn publish(&self) -> io::Result<()> {
         let (finished, target) = (self.scratch.path(), &self.destination.path);
-        sync_tree(finished)?;
         // A signal empties the folder, which must not get its name meanwhile.
         let _deferred = Deferred::begin();
         match fs::rename(finished, target) {
@@ -94,6 +92,27 @@ impl OutputFolder {
             swapped => Ok(swapped?),
         }
     }
+}
+
+fn ensure_may_take(destination: &Destination, is_ours: &IsOurs) -> Result<()> {
+    let Some(existing) = destination.existing() else { return Ok(()) };
+    let name = destination.name();
+    ensure!(existing.is_dir(), "{name} exists and is not a folder; remove it, or name another output");
+    let mut folders = vec![PathBuf::new()];
+    while let Some(folder) = folders.pop() {
+        for entry in
+            fs::read_dir(destination.path.join(&folder)).map_err(|error| destination.error(&error))?
+        {
+            let entry = entry?;
+            let (inner, kind) = (folder.join(entry.file_name()), entry.file_type()?);
+            destination.ensure_may_replace()?;
+            if !is_ours(&inner, kind) {
+                bail!("{name} holds {}, which --overwrite would delete; name another output", shown(&inner));
+            }
+            folders.extend(kind.is_dir().then_some(inner));
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn create_private_folder(path: &Path) -> io::Result<()> {

@@ -3,94 +3,22 @@
 //! The undo file is durable before the first byte changes, and is removed only after the original is durable
 //! again. So at every moment each byte of the recording is either the original or one that the undo file lists.
 
-use std::borrow::Cow;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::{iter, mem};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use ptcorr_core::perf_data::{self, Feature};
 
-use super::destination::{Destination, sync_folder};
+use super::destination::Destination;
 use super::interrupt::Deferred;
 use super::journal::{self, Applied, Direction};
 use super::undo_file::{UndoFile, undo_path};
-use super::{Edit, OutputFile, edit, shown, write_error};
+use super::way_back::{WayBack, remove_undo_file};
+use super::{Edit, OutputFile, edit, exclusive, write_error};
 use crate::input::{Access, Input, MAIN_FILE};
-
-/// Fails if an in-place run stopped part way through the input, which then mixes two kinds of time.
-pub(crate) fn refuse_if_interrupted(input: &Input) -> Result<()> {
-    let Some(location) = input.location() else { return Ok(()) };
-    let unfinished =
-        |location| UndoFile::open(&undo_path(location), false).ok().filter(|it| !UndoFile::is_done(it));
-    if let Some(folder) = location.parent().filter(|_| location.ends_with(MAIN_FILE))
-        && unfinished(folder).is_some()
-    {
-        refuse_if_interrupted(&Input::open_for(folder, Access::Shared)?)?;
-    }
-    let Some(file) = unfinished(location) else { return Ok(()) };
-    let undo = read_undo_file(&file, &undo_path(location))
-        .with_context(|| format!("an in-place run may have left {} half corrected", input.name()))?;
-    // The undo file may be left from an earlier recording of the same name, so the bytes decide.
-    if undo.has_sizes_of(input) && journal::how_far(undo.changes(), input) == Some(Applied::Some) {
-        let name = quoted(if input.path() == "-" { location } else { input.path() });
-        bail!(
-            "an in-place run on {name} was interrupted, so it is half corrected; finish with `ptcorr correlate \
-             {name} --in-place`, or go back with `ptcorr undo {name}`"
-        );
-    }
-    Ok(())
-}
-
-fn read_undo_file(file: &File, path: &Path) -> Result<UndoFile> {
-    UndoFile::read(file).map_err(|error| {
-        anyhow!(
-            "cannot use the undo file {}: {error}; nothing was changed; to do without it, move it away",
-            shown(path)
-        )
-    })
-}
-
-/// An undo file that is proven to belong to the input.
-struct WayBack {
-    file: File,
-    contents: UndoFile,
-    applied: Applied,
-}
-
-impl WayBack {
-    fn find(path: &Path, input: &Input) -> Result<Option<Self>> {
-        let file = match UndoFile::open(path, true) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            opened => opened.with_context(|| format!("cannot open the undo file {}", shown(path)))?,
-        };
-        let contents = read_undo_file(&file, path)?;
-        let applied = journal::how_far(contents.changes(), input)
-            .filter(|_| contents.has_sizes_of(input))
-            .filter(|_| journal::original_hash(contents.changes(), input) == contents.hash);
-        let Some(applied) = applied else {
-            bail!(
-                "the undo file {} belongs to another recording than {}; nothing was changed; move it beside \
-                 its own recording, or delete it if that is gone",
-                shown(path),
-                input.name()
-            );
-        };
-        Ok(Some(Self { file, contents, applied }))
-    }
-
-    /// A run that wrote its last byte but never said so counts too: the user has not seen it succeed, and
-    /// will repeat it with offsets that are meant for the original.
-    fn is_interrupted(&self) -> bool {
-        self.applied == Applied::Some || (self.applied == Applied::All && !UndoFile::is_done(&self.file))
-    }
-
-    fn restore(&self, files: &[File]) -> io::Result<()> {
-        UndoFile::set_done(&self.file, false)?;
-        journal::write(self.contents.changes(), Direction::Back, files, |_, _| Ok(()))
-    }
-}
+use crate::text::shown;
 
 /// Locks the recording, and says where its undo file belongs.
 fn open_exclusively(path: &Path) -> Result<(Input, PathBuf)> {
@@ -105,9 +33,29 @@ fn open_exclusively(path: &Path) -> Result<(Input, PathBuf)> {
     Ok((input, undo_path))
 }
 
-fn remove_undo_file(path: &Path) -> io::Result<()> {
-    fs::remove_file(path)?;
-    path.parent().map_or(Ok(()), sync_folder)
+/// What a run starts from, if an earlier one has changed the recording.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Start {
+    /// The recording with those changes.
+    AsItIs,
+    /// The original, as offsets from the user need: they describe guest time, not an earlier estimate of host time.
+    Original,
+}
+
+/// An earlier run that was taken back for this one's sake. Unless this one gets to write, it is put back.
+struct TakenBack {
+    run: Option<WayBack>,
+    files: Vec<File>,
+}
+
+impl Drop for TakenBack {
+    fn drop(&mut self) {
+        if let Some(run) = &self.run {
+            let _deferred = Deferred::begin();
+            // If this fails, the undo file still shows how far it got.
+            let _ = run.redo(&self.files);
+        }
+    }
 }
 
 /// A recording that is locked for `--in-place`, and is consistent.
@@ -116,12 +64,15 @@ pub struct InPlace {
     undo_path: PathBuf,
     earlier: Option<WayBack>,
     next_undo: OutputFile,
+    /// After `input`, whose mapping must be gone before this writes.
+    taken_back: TakenBack,
 }
 
 impl InPlace {
     /// Use this instead of [`open`](crate::open). If an earlier run was interrupted, its changes are first taken back.
-    pub fn begin(path: &Path) -> Result<Self> {
+    pub fn begin(path: &Path, start: Start) -> Result<Self> {
         let (mut input, undo_path) = open_exclusively(path)?;
+        exclusive::ensure_may_change(&input)?;
         let mut earlier = WayBack::find(&undo_path, &input)?;
         let next_undo = OutputFile::at(Destination::chosen(&undo_path, earlier.is_some()))
             .context("--in-place needs an undo file beside the recording (-o does not)")?;
@@ -137,7 +88,18 @@ impl InPlace {
                 "ptcorr: an earlier run on {name} was interrupted; starting from the original"
             );
         }
-        Ok(Self { input, undo_path, earlier, next_undo })
+        let mut taken_back = TakenBack { run: None, files: Vec::new() };
+        if let Some(way_back) =
+            earlier.as_mut().filter(|it| start == Start::Original && it.applied == Applied::All)
+        {
+            taken_back.files =
+                input.files().iter().map(|it| it.handle.try_clone()).collect::<io::Result<_>>()?;
+            taken_back.run = Some(WayBack::unapplied(&way_back.file)?);
+            let _deferred = Deferred::begin();
+            input = input.rewritten(|files| way_back.restore(files)).with_context(|| half_done(path))?;
+            way_back.applied = Applied::None;
+        }
+        Ok(Self { input, undo_path, earlier, next_undo, taken_back })
     }
 
     /// The recording.
@@ -155,7 +117,9 @@ impl InPlace {
             return self.leave_as_it_is();
         }
         let next = self.write_next_undo(edits)?;
-        let Self { input, undo_path, earlier, next_undo } = self;
+        exclusive::ensure_same_size(&self.input)?;
+        let Self { input, undo_path, earlier, next_undo, mut taken_back } = self;
+        taken_back.run = None;
         let (path, sizes) =
             (input.path().to_owned(), input.files().iter().map(|file| file.bytes().len() as u64));
         let starts: Vec<u64> = sizes.scan(0, |sum, size| Some(mem::replace(sum, *sum + size))).collect();
@@ -188,7 +152,8 @@ impl InPlace {
         self.earlier.as_ref().filter(|it| it.applied == Applied::All)
     }
 
-    fn leave_as_it_is(self) -> Result<Option<PathBuf>> {
+    fn leave_as_it_is(mut self) -> Result<Option<PathBuf>> {
+        self.taken_back.run = None;
         if self.in_force().is_some() {
             return Ok(Some(self.undo_path));
         }
@@ -211,18 +176,12 @@ impl InPlace {
         let OutputFile { file, destination, .. } = &self.next_undo;
         let written = UndoFile::write(file, &self.input, hash, changes).and_then(|()| file.sync_all());
         written.map_err(|error| destination.error(&error))?;
-        Ok(WayBack { contents: UndoFile::read(file)?, file: file.try_clone()?, applied: Applied::None })
+        WayBack::unapplied(file)
     }
 }
 
-/// A path as it can be pasted into a shell.
-fn quoted(path: &Path) -> String {
-    let name = shown(path);
-    shlex::try_quote(&name).map_or_else(|_| name.clone(), Cow::into_owned)
-}
-
 fn half_done(path: &Path) -> String {
-    let name = quoted(path);
+    let name = shown(path);
     format!("{name} may be half corrected; when the cause is mended, `ptcorr undo {name}` restores it")
 }
 

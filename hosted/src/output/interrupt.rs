@@ -1,9 +1,10 @@
 //! Tidying up when a signal such as Ctrl-C ends the process.
 
+use std::mem::MaybeUninit;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, Once, PoisonError};
-use std::{fs, io, thread};
+use std::{fs, io, ptr, thread};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
@@ -62,8 +63,7 @@ impl Drop for Deferred {
 }
 
 fn watch_signals() -> io::Result<()> {
-    let ignored = ignored_signals();
-    let wanted = [SIGHUP, SIGINT, SIGTERM].into_iter().filter(|signal| ignored >> (signal - 1) & 1 == 0);
+    let wanted = [SIGHUP, SIGINT, SIGTERM].into_iter().filter(|&signal| !is_ignored(signal));
     let mut signals = Signals::new([0; 0])?;
     let handle = signals.handle();
     thread::Builder::new().spawn(move || signals.forever().for_each(|_| drop(Deferred::begin())))?;
@@ -74,11 +74,14 @@ fn watch_signals() -> io::Result<()> {
     Ok(())
 }
 
-/// The mask of signals that the parent, `nohup` for one, told us to ignore.
-fn ignored_signals() -> u64 {
-    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0)
+/// Whether the parent, `nohup` for one, told us to ignore a signal.
+pub fn is_ignored(signal: i32) -> bool {
+    let mut action = MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: with no new action the call only fills in `action`, for which all zeros are valid too.
+    unsafe {
+        libc::sigaction(signal, ptr::null(), action.as_mut_ptr());
+        action.assume_init().sa_sigaction == libc::SIG_IGN
+    }
 }
 
 fn remove(path: &Path) {

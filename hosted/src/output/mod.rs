@@ -3,12 +3,16 @@
 mod copy;
 mod destination;
 mod edit;
+mod exclusive;
 mod file;
 mod folder;
 mod in_place;
 mod interrupt;
 mod journal;
+mod public;
+mod replaceable;
 mod undo_file;
+mod way_back;
 
 use std::io;
 use std::path::Path;
@@ -17,9 +21,11 @@ pub use copy::PatchedCopy;
 pub use edit::Edit;
 pub use file::OutputFile;
 pub use folder::OutputFolder;
-pub(crate) use in_place::refuse_if_interrupted;
-pub use in_place::{InPlace, undo};
-pub use interrupt::survive_file_size_limit;
+pub use in_place::{InPlace, Start, undo};
+pub use interrupt::{is_ignored, survive_file_size_limit};
+pub use public::write_public_files;
+pub use replaceable::is_perfs;
+pub(crate) use way_back::refuse_if_interrupted;
 
 use crate::text::shown;
 

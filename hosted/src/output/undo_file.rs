@@ -121,7 +121,7 @@ impl UndoFile {
                 continue;
             }
             run.push(0);
-            prost::encoding::encode_varint(first.offset - end, &mut run);
+            leb128::write::unsigned(&mut run, first.offset - end)?;
             end = first.offset;
             while run[0] < u8::MAX
                 && let Some(change) = changes.next_if(|next| (next.file, next.offset) == (file, end))
@@ -169,7 +169,7 @@ impl<'a> Iterator for Runs<'a> {
             (self.file, self.offset) = (self.file.checked_add(1)?, 0);
             return Some(Run { file: self.file, offset: 0, pairs: &[] });
         }
-        let offset = self.offset.checked_add(prost::encoding::decode_varint(&mut self.rest).ok()?)?;
+        let offset = self.offset.checked_add(leb128::read::unsigned(&mut self.rest).ok()?)?;
         self.offset = offset.checked_add(length.into())?;
         let (pairs, _) = self.rest.split_off(..2 * usize::from(length))?.as_chunks();
         Some(Run { file: self.file, offset, pairs })

@@ -3,8 +3,9 @@
 use std::fs;
 
 use ptcorr_tests::perf_writer::{Layout, PtSetup};
+use ptcorr_tests::sim::{Scenario, Simulation};
 
-use super::trace::{OFFSET, original_and_corrected, recording};
+use super::trace::{OFFSET, original_and_corrected, recording, trace};
 use super::{Sandbox, assert_says};
 use crate::run::ExpectStatus;
 
@@ -37,6 +38,58 @@ fn two_runs_that_both_change_bytes_are_undone_as_one() {
     sandbox.assert_holds("in", &corrected);
     sandbox.ptcorr("undo in").exits(0);
     sandbox.assert_holds("in", &original);
+}
+
+#[test]
+fn a_true_offset_replaces_an_estimate() {
+    let simulation = Simulation::run(&Scenario { mtc: false, ..Scenario::sample() });
+    let recording = simulation.perf_data();
+    let sandbox = Sandbox::with_input(&recording.bytes);
+    sandbox.ptcorr("correlate in --in-place").exits(0);
+    let (estimated, undo) = (sandbox.read("in"), sandbox.read(UNDO));
+    assert!(estimated != recording.corrected);
+
+    sandbox.ptcorr("correlate in --in-place --offsets 0x7654321000000").exits(1);
+    sandbox.assert_holds("in", &estimated);
+    sandbox.assert_holds(UNDO, &undo);
+
+    sandbox.ptcorr("correlate in --in-place --offsets").arg(simulation.offsets_text()).exits(0);
+    sandbox.assert_holds("in", &recording.corrected);
+    sandbox.ptcorr("correlate in --in-place").exits(0);
+    sandbox.assert_holds("in", &recording.corrected);
+    sandbox.ptcorr("undo in").exits(0);
+    sandbox.assert_holds("in", &recording.bytes);
+}
+
+#[test]
+fn a_hard_linked_backup_is_not_changed() {
+    let [original, _] = original_and_corrected();
+    let sandbox = Sandbox::with_input(&original);
+    let refused = sandbox.shell("ln in backup && $PTCORR correlate in --in-place").exits(1);
+    assert_says(&refused.stderr, "in has another hard link");
+    sandbox.assert_holds("backup", &original);
+    assert_eq!(sandbox.names(), "backup in");
+
+    let sandbox = Sandbox::with_folder();
+    let refused = sandbox.shell("ln in/data.10 backup && $PTCORR correlate in --in-place").exits(1);
+    assert_says(&refused.stderr, "in/data.10 has another hard link");
+}
+
+#[test]
+fn a_recording_that_is_still_being_written_is_not_changed() {
+    const DATA_SIZE_AT: usize = 48;
+    let [mut unfinished, _] = original_and_corrected();
+    unfinished[DATA_SIZE_AT..][..8].fill(0);
+    let sandbox = Sandbox::with_input(&unfinished);
+    assert_says(&sandbox.ptcorr("correlate in --in-place").exits(1).stderr, "still being written");
+    sandbox.assert_holds("in", &unfinished);
+
+    let raw = trace(0, 20, OFFSET);
+    sandbox.write("in", &raw);
+    let refused = sandbox.shell("exec 3>>in; $PTCORR correlate in --in-place; exit $?").exits(1);
+    assert_says(&refused.stderr, "still being written, by process");
+    sandbox.assert_holds("in", &raw);
+    sandbox.shell("exec 3<in; $PTCORR correlate in --in-place; exit $?").exits(0);
 }
 
 #[test]

@@ -3,6 +3,8 @@
 use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
+use ptcorr_hosted::output::OutputFolder;
+
 use super::trace::{OFFSET, original_and_corrected};
 use super::{Sandbox, assert_says};
 use crate::run::ExpectStatus;
@@ -56,7 +58,8 @@ fn only_a_regular_file_is_replaced() {
 fn only_a_recording_folder_is_replaced() {
     let sandbox = Sandbox::with_folder();
     sandbox.write("home/thesis", b"precious");
-    sandbox.write("out/data.7", b"stale");
+    sandbox.ptcorr("correlate in -o out").exits(0);
+    fs::copy(sandbox.path("in/data.0"), sandbox.path("out/data.7")).unwrap();
     for (arguments, phrase) in [
         ("home --overwrite", "holds thesis"),
         ("in/sub --overwrite", "inside the input"),
@@ -70,6 +73,52 @@ fn only_a_recording_folder_is_replaced() {
     sandbox.assert_holds_folder("in", OFFSET);
     sandbox.assert_holds("home/thesis", b"precious");
     assert_eq!(sandbox.names(), "home in out");
+}
+
+#[test]
+fn overwrite_deletes_nothing_that_the_command_did_not_write() {
+    let sandbox = Sandbox::with_folder();
+    sandbox.write("in/notes/today", b"copied");
+    sandbox.ptcorr("correlate in -o out").exits(0);
+    for own in
+        ["data.2024", "data.3/table", "kcore_dir/notes", "kcore_dir.old/kcore", "notes/mine", "notes/today"]
+    {
+        sandbox.shell("rm -rf other && cp -a out other").exits(0);
+        sandbox.write(&format!("other/{own}"), b"precious");
+        assert_says(&sandbox.ptcorr("correlate in -o other --overwrite").exits(1).stderr, "would delete");
+        sandbox.assert_holds(&format!("other/{own}"), b"precious");
+    }
+    for own in ["one/data/2024/results.csv", "two/data", "three/kcore_dir/kcore"] {
+        sandbox.write(own, b"precious");
+        sandbox.ptcorr(&format!("correlate in --overwrite -o {}", own.split('/').next().unwrap())).exits(1);
+        sandbox.assert_holds(own, b"precious");
+    }
+    sandbox.ptcorr("correlate in -o out --overwrite").exits(0);
+}
+
+#[test]
+fn a_file_saved_while_the_command_runs_is_kept() {
+    let sandbox = Sandbox::new();
+    fs::create_dir(sandbox.path("out")).unwrap();
+    let folder = OutputFolder::create(&sandbox.path("out"), None, true, |_, _| false).unwrap();
+    sandbox.write("out/late", b"precious");
+    assert_says(&folder.commit().unwrap_err().to_string(), "holds late");
+    sandbox.assert_holds("out/late", b"precious");
+    assert_eq!(sandbox.names(), "out");
+}
+
+#[test]
+fn man_pages_replace_other_contents_only_on_request() {
+    let sandbox = Sandbox::new();
+    sandbox.write("man1/ls.1", b"precious");
+    sandbox.write("man1/ptcorr-undo.1", b"edited");
+    assert_says(&sandbox.ptcorr("man -o man1").exits(1).stderr, "--overwrite");
+    assert_eq!(fs::read_dir(sandbox.path("man1")).unwrap().count(), 2);
+    sandbox.assert_holds("man1/ptcorr-undo.1", b"edited");
+    sandbox.shell("umask 22; $PTCORR man -o man1 --overwrite && $PTCORR man -o man1").exits(0);
+    assert_says(&String::from_utf8(sandbox.read("man1/ptcorr-undo.1")).unwrap(), "Restore a recording");
+    assert_eq!(fs::metadata(sandbox.path("man1/ptcorr.1")).unwrap().mode() & 0o777, 0o644);
+    sandbox.assert_holds("man1/ls.1", b"precious");
 }
 
 #[test]

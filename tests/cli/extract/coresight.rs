@@ -122,9 +122,15 @@ fn overwrite_replaces_only_an_earlier_extraction() {
     job.command(&["--coresight"]).exits(1);
     fs::write(job.out().join("id-0x11.bin"), "stale").unwrap();
     assert_eq!(job.extract(&["--coresight", "--overwrite"]).names(), ["id-0x10.bin"]);
-    fs::write(job.out().join("cpuinfo.bin"), "precious").unwrap();
-    job.command(&["--coresight", "--overwrite"]).exits(1);
-    assert!(job.out().join("cpuinfo.bin").exists());
+    for own in
+        ["cpuinfo.bin", "cpu0-before-fix.pt", "cpu0-2024.pt", "cpu01.pt", "id-0x10-old.bin", "cpu1.pt/notes"]
+    {
+        let path = job.out().join(own);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, "precious").unwrap();
+        job.command(&["--coresight", "--overwrite"]).exits(1);
+        fs::remove_file(path).unwrap();
+    }
 }
 
 #[test]

@@ -21,8 +21,41 @@ fn every_form_of_line_gives_the_same_event() {
         "[002]\u{a0} 323.847422:\u{a0}host_hcall\u{a0}id=43 invalid=1\u{a0}",
         "hyp: <idle>-0 [002] d.h1. 323.847422000: host_hcall: id=43 invalid=1",
         " odd [7] name-12 [002] 323.847422: host_hcall:     id=43, invalid=1",
+        "  crosvm-77    (     70) [002] d..1. 323.847422: host_hcall: id=43 invalid=1",
+        "         #hash-77    [002]   323.847422: host_hcall: id=43 invalid=1",
+        // trace-cmd 3.1.6: with the boot clock, -l, both, -l -R, -t --ts-diff, and --debug.
+        "hypervisor:           crosvm-77    [002]323847422000: host_hcall:           id=43 invalid=1",
+        "hypervisor:   crosvm-77      2d..1.   323.847422: host_hcall:           id=43 invalid=1",
+        "hypervisor:   crosvm-77      2d..1.323847422000: host_hcall:           id=43 invalid=1",
+        "hypervisor:   crosvm-77      2-0x1   323.847422: host_hcall:            id=43 invalid=1",
+        "          <idle>-0     [002]   323.847422000: (+5000)  host_hcall:           id=43 invalid=1",
+        "          crosvm-77    [002]   323.847422: host_hcall:           id=43 invalid=1 [0:0x10:24]",
     ] {
         assert_eq!(event(line), expected, "{line:?}");
+    }
+}
+
+#[test]
+fn a_tasks_name_neither_makes_nor_hides_an_event() {
+    for name in [
+        "[1]324.0: exit ",
+        "[3.0] exit ",
+        "-1 [1]3: exit ",
+        "-1 1. 3: exit ",
+        "-1 [1] ",
+        "CPU:1 [LOST ",
+        "cpus=",
+    ] {
+        let other = format!(
+            "{name:>16}-99 [002] d..2. 5.000001: sched_waking: comm=x-1 [001] 5.000001: exit EVENTS]"
+        );
+        assert_eq!(Line::parse(other.as_bytes()), Ok(Line::OtherEvent), "{other}");
+        let own = event(&format!("{name:>16}-99 [002] d..2. 5.000001: hyp_enter"));
+        assert_eq!(own, Event::new(2, 5_000_001_000, Body::new(Kind::HypEnter, &[])), "{name}");
+    }
+    // What a name leaves before a line end of its own.
+    for start in [" [1] 3.0: exit", " [3.0] hyp_exit", " CPU:1 [LOST]"] {
+        assert_eq!(Line::parse(start.as_bytes()), Err(LineError::NoTimestamp), "{start}");
     }
 }
 
@@ -34,7 +67,7 @@ fn prototypes_have_no_cpu_and_short_names() {
 
 #[test]
 fn arguments_are_read_in_the_radix_that_the_kernel_prints() {
-    let cases: [(&str, &[u64]); 7] = [
+    let cases: [(&str, &[u64]); 8] = [
         ("host_smc id=3288334337 forwarded=1", &[0xc400_0001, 1]),
         ("host_mem_abort esr=0x92000046 addr=0xffffffffffffffff", &[0x9200_0046, u64::MAX]),
         (
@@ -45,6 +78,7 @@ fn arguments_are_read_in_the_radix_that_the_kernel_prints() {
         ("psci_mem_protect count=10 was=9", &[10, 9]),
         ("iommu_idmap_complete map=1", &[1]),
         ("vcpu_illegal_trap esr_el2=62000000", &[0x6200_0000]),
+        ("vcpu_illegal_trap esr=62000000", &[0x6200_0000]),
     ];
     for (text, arguments) in cases {
         let body = event(&format!("[000] 1.000000: {text}")).body;
@@ -55,9 +89,13 @@ fn arguments_are_read_in_the_radix_that_the_kernel_prints() {
 
 #[test]
 fn losses_are_events() {
-    for (line, count) in
-        [("CPU:2 [LOST 17 EVENTS]", 17), ("CPU:2 [17 EVENTS DROPPED]", 17), ("CPU:2 [LOST EVENTS]", 0)]
-    {
+    for (line, count) in [
+        ("CPU:2 [LOST 17 EVENTS]", 17),
+        ("CPU:2 [17 EVENTS DROPPED]", 17),
+        ("CPU:2 [LOST EVENTS]", 0),
+        ("hypervisor: CPU:2 [17 EVENTS DROPPED]", 17),
+        ("   CPU:2 [EVENTS DROPPED]", 0),
+    ] {
         assert_eq!(event(line), Event::new(2, 0, Body::new(Kind::Lost, &[count])));
     }
 }
@@ -68,6 +106,11 @@ fn other_lines_are_told_apart() {
         ("", Ok(Line::Comment)),
         ("# tracer: nop", Ok(Line::Comment)),
         ("cpus=8", Ok(Line::Comment)),
+        ("a.dat: cpus=8", Ok(Line::Comment)),
+        ("hypervisor: CPU:1 [SUBBUFFER START]", Ok(Line::Comment)),
+        ("=> schedule (ffffffc008f5a0c4)", Ok(Line::Comment)),
+        ("# [001] 1.000000: hyp_exit", Ok(Line::Comment)),
+        ("crosvm-77 2d..11323847422000: hyp_exit:", Err(LineError::NoTimestamp)),
         ("[001] 1.000000: func ip=0x1", Ok(Line::OtherEvent)),
         ("[001] 1.000000: Unknown event id 9", Ok(Line::OtherEvent)),
         ("[001] 1.000000: lost count=1", Ok(Line::OtherEvent)),
