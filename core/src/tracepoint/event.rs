@@ -8,7 +8,6 @@ use super::reason::{ExitReason, Isa};
 /// What a tracepoint's sample says. KVM's fire on the vCPU's thread, so the sample's TID tells whose they are.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[non_exhaustive]
 pub enum Tracepoint<'a> {
     /// KVM is about to enter the guest.
     Entry(KvmEntry),

@@ -17,7 +17,6 @@ const TRACING_DATA_FEATURE: u32 = 1;
 
 /// Something that keeps tracepoints from being read in full. All else is still read.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-#[non_exhaustive]
 pub enum FormatProblem {
     /// Tracepoints were recorded, but their formats were not.
     NoTracingData,
