@@ -53,6 +53,7 @@
  *   12. The perf.data container.
  *   13. The pKVM tracker.
  *   14. Overlap between consecutive snapshots.
+ *   15. KVM's and the scheduler's tracepoints.
  */
 
 #ifndef PTCORR_H
@@ -3147,6 +3148,323 @@ ptcorr_status ptcorr_snapshot_overlap_at(const uint8_t *earlier,
                                          uint64_t later_offset,
                                          struct ptcorr_snapshot_repeat *repeat,
                                          size_t repeat_size);
+
+/* ========================================================================================================
+ * 15. KVM's and the scheduler's tracepoints.
+ * ======================================================================================================== */
+
+/**
+ * `kvm_entry`: `ip` and `vcpu_id`, as `flags` says.
+ */
+#define PTCORR_TRACEPOINT_ENTRY 1
+
+/**
+ * `kvm_exit`: `ip`, `vcpu_id`, `isa` with `exit_reason`, `qualification` and a port's access, as `flags` says.
+ */
+#define PTCORR_TRACEPOINT_EXIT 2
+
+/**
+ * `kvm_msr`, `kvm_pio`, `kvm_mmio`, `kvm_fast_mmio` or a hypercall: `access` and `address`.
+ */
+#define PTCORR_TRACEPOINT_ACCESS 3
+
+/**
+ * `kvm_userspace_exit`: `userspace_reason` and `error`.
+ */
+#define PTCORR_TRACEPOINT_USERSPACE_EXIT 4
+
+/**
+ * `kvm_vcpu_wakeup`: `halt_ns`.
+ */
+#define PTCORR_TRACEPOINT_HALT_END 5
+
+/**
+ * `kvm_write_tsc_offset`: `vcpu_id`, `previous_offset` and `next_offset`.
+ */
+#define PTCORR_TRACEPOINT_TSC_OFFSET 6
+
+/**
+ * `sched_waking` or `sched_wakeup`: `next_tid` is made ready to run.
+ */
+#define PTCORR_TRACEPOINT_WAKEUP 7
+
+/**
+ * `sched_switch`: both threads, with their names.
+ */
+#define PTCORR_TRACEPOINT_SWITCH 8
+
+/**
+ * `ip` is known.
+ */
+#define PTCORR_TRACEPOINT_HAS_IP 1
+
+/**
+ * `vcpu_id` is known.
+ */
+#define PTCORR_TRACEPOINT_HAS_VCPU_ID 2
+
+/**
+ * `isa` and `exit_reason` are known.
+ */
+#define PTCORR_TRACEPOINT_HAS_REASON 4
+
+/**
+ * `qualification` is known.
+ */
+#define PTCORR_TRACEPOINT_HAS_QUALIFICATION 8
+
+/**
+ * The access is a write.
+ */
+#define PTCORR_TRACEPOINT_WRITE 16
+
+/**
+ * The halted vCPU's thread slept. Without this it polled throughout.
+ */
+#define PTCORR_TRACEPOINT_SLEPT 32
+
+/**
+ * The thread that is switched out could have run on.
+ */
+#define PTCORR_TRACEPOINT_PREEMPTED 64
+
+/**
+ * The tracepoint does not say whose exit reason it has.
+ */
+#define PTCORR_ISA_UNKNOWN 0
+
+/**
+ * The exit reason is the VMCS's whole field.
+ */
+#define PTCORR_ISA_VMX 1
+
+/**
+ * The exit reason is SVM's exit code.
+ */
+#define PTCORR_ISA_SVM 2
+
+/**
+ * The exit reason is the exception class of a trap on Arm.
+ */
+#define PTCORR_ISA_ARM_TRAP 3
+
+/**
+ * The exit reason is another exception on Arm: 0 an IRQ, 1 an SError, 3 an illegal return.
+ */
+#define PTCORR_ISA_ARM_EXCEPTION 4
+
+/**
+ * No access is known.
+ */
+#define PTCORR_ACCESS_NONE 0
+
+/**
+ * The address is an I/O port.
+ */
+#define PTCORR_ACCESS_PORT 1
+
+/**
+ * The address is an MSR's number.
+ */
+#define PTCORR_ACCESS_MSR 2
+
+/**
+ * The address is guest-physical.
+ */
+#define PTCORR_ACCESS_MMIO 3
+
+/**
+ * The address is a hypercall's number: KVM's own on x86, the function ID on Arm.
+ */
+#define PTCORR_ACCESS_HYPERCALL 4
+
+/**
+ * The address is a Hyper-V hypercall's code.
+ */
+#define PTCORR_ACCESS_HYPERV_CALL 5
+
+/**
+ * What a tracepoint's sample says. Fields that its kind does not name are 0.
+ */
+typedef struct ptcorr_tracepoint {
+    /**
+     * From `PTCORR_TRACEPOINT_ENTRY` to `PTCORR_TRACEPOINT_SWITCH`.
+     */
+    uint32_t kind;
+    /**
+     * Bits from `PTCORR_TRACEPOINT_HAS_IP` to `PTCORR_TRACEPOINT_PREEMPTED`.
+     */
+    uint32_t flags;
+    /**
+     * The guest's instruction pointer.
+     */
+    uint64_t ip;
+    /**
+     * VMX's exit qualification, or SVM's EXITINFO1.
+     */
+    uint64_t qualification;
+    /**
+     * The port, MSR, address or hypercall.
+     */
+    uint64_t address;
+    /**
+     * How long the halt was.
+     */
+    uint64_t halt_ns;
+    /**
+     * The TSC offset until now.
+     */
+    uint64_t previous_offset;
+    /**
+     * The TSC offset from now on.
+     */
+    uint64_t next_offset;
+    /**
+     * KVM's number for the vCPU.
+     */
+    uint32_t vcpu_id;
+    /**
+     * `PTCORR_ISA_*`.
+     */
+    uint32_t isa;
+    /**
+     * Why the guest exited.
+     */
+    uint32_t exit_reason;
+    /**
+     * `PTCORR_ACCESS_*`.
+     */
+    uint32_t access;
+    /**
+     * `KVM_EXIT_*`. It means nothing if `error` is negative.
+     */
+    uint32_t userspace_reason;
+    /**
+     * What `KVM_RUN` returns: -4 for a signal.
+     */
+    int32_t error;
+    /**
+     * The thread that leaves the CPU; 0 is the idle task.
+     */
+    uint32_t previous_tid;
+    /**
+     * The thread that comes, or is woken.
+     */
+    uint32_t next_tid;
+    /**
+     * The name of the thread that leaves. It may hold any bytes.
+     */
+    char previous_name[16];
+    /**
+     * The name of the thread that comes.
+     */
+    char next_name[16];
+} ptcorr_tracepoint;
+
+/**
+ * Names an exit reason of a `PTCORR_ISA_*` as `perf kvm stat` does, in a static string such as
+ * "IO_INSTRUCTION"; null if it has no name. Borrows nothing; any thread may call it.
+ */
+const char *ptcorr_tracepoint_reason_name(uint32_t isa, uint32_t exit_reason);
+
+/**
+ * Says what lies at an address of a `PTCORR_ACCESS_*`, by architecture or PC convention, in a static string
+ * such as "serial"; null if that is not known. Borrows nothing; any thread may call it.
+ */
+const char *ptcorr_tracepoint_access_name(uint32_t access, uint64_t address);
+
+/**
+ * Tracepoints were recorded, but their formats were not.
+ */
+#define PTCORR_TRACEPOINT_PROBLEM_NO_DATA 1
+
+/**
+ * The tracing data is cut or damaged at `offset`. The formats before that are used.
+ */
+#define PTCORR_TRACEPOINT_PROBLEM_DAMAGED 2
+
+/**
+ * The format of `tracepoint` has no usable `field`.
+ */
+#define PTCORR_TRACEPOINT_PROBLEM_MISSING_FIELD 3
+
+/**
+ * Where the fields of each known tracepoint lie in one recording. It borrows nothing; it may be moved or
+ * copied, and shared between threads.
+ */
+typedef struct ptcorr_tracepoint_formats {
+    uint64_t opaque[256];
+} ptcorr_tracepoint_formats;
+
+/**
+ * Something that keeps tracepoints from being read in full.
+ */
+typedef struct ptcorr_tracepoint_problem {
+    /**
+     * `PTCORR_TRACEPOINT_PROBLEM_*`.
+     */
+    uint32_t kind;
+    /**
+     * Zero.
+     */
+    uint32_t reserved;
+    /**
+     * The place of damage in the tracing data.
+     */
+    uint64_t offset;
+    /**
+     * The tracepoint that lacks a field, such as "kvm:kvm_exit".
+     */
+    char tracepoint[32];
+    /**
+     * That field's name.
+     */
+    char field[32];
+} ptcorr_tracepoint_problem;
+
+/**
+ * Reads the formats that a whole perf.data carries, in file or pipe form. With no tracepoint there are none.
+ *
+ * Returns `PTCORR_OK`, also if there are problems; or `PTCORR_E_FORMAT` if the bytes are no perf.data. Borrows
+ * nothing.
+ */
+ptcorr_status ptcorr_tracepoint_formats_init(struct ptcorr_tracepoint_formats *formats,
+                                             size_t formats_size,
+                                             const uint8_t *bytes,
+                                             size_t length);
+
+/**
+ * Reads the formats in perf's tracing data alone, as far as it is sound.
+ *
+ * Returns `PTCORR_OK`, also if there are problems. Borrows nothing.
+ */
+ptcorr_status ptcorr_tracepoint_formats_init_tracing_data(struct ptcorr_tracepoint_formats *formats,
+                                                          size_t formats_size,
+                                                          const uint8_t *bytes,
+                                                          size_t length);
+
+/**
+ * Gives the problem with this index.
+ *
+ * Returns `PTCORR_OK`, or `PTCORR_ABSENT` past the last. Borrows nothing; any thread may call it.
+ */
+ptcorr_status ptcorr_tracepoint_formats_get_problem(const struct ptcorr_tracepoint_formats *formats,
+                                                    uint32_t index,
+                                                    struct ptcorr_tracepoint_problem *problem,
+                                                    size_t problem_size);
+
+/**
+ * Decodes a sample's raw data. `id` is the `config` of its event, whose type is `PERF_TYPE_TRACEPOINT`.
+ *
+ * Returns `PTCORR_OK`; `PTCORR_ABSENT` for a tracepoint that the library does not read; or `PTCORR_E_FORMAT`
+ * if the data or its format lacks a field that is needed. Borrows nothing; any thread may call it.
+ */
+ptcorr_status ptcorr_tracepoint_decode(const struct ptcorr_tracepoint_formats *formats,
+                                       uint64_t id,
+                                       const uint8_t *raw,
+                                       size_t length,
+                                       struct ptcorr_tracepoint *tracepoint,
+                                       size_t tracepoint_size);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -127,8 +127,9 @@ pub unsafe extern "C" fn ptcorr_tracepoint_decode(
 ) -> ptcorr_status {
     status_of(|| {
         // SAFETY: the caller vouches for the pointers.
-        let (formats, raw, out) =
-            unsafe { (state::get(formats)?, array(raw, length)?, SizedOut::one(tracepoint, tracepoint_size)?) };
+        let (formats, raw, out) = unsafe {
+            (state::get(formats)?, array(raw, length)?, SizedOut::one(tracepoint, tracepoint_size)?)
+        };
         let kind = formats.kind_with_id(id).ok_or(PTCORR_ABSENT)?;
         out.set(formats.decode(kind, raw).ok_or(PTCORR_E_FORMAT)?.into());
         Ok(())

@@ -66,6 +66,8 @@ struct TrackEvent {
     track_uuid: u64,
     #[prost(string, tag = "23")]
     name: String,
+    #[prost(fixed64, optional, tag = "47")]
+    flow_id: Option<u64>,
 }
 
 /// A named value on a slice. SQL sees it as `debug.NAME`.
@@ -96,6 +98,12 @@ impl Annotation {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Track(u64);
+
+impl Track {
+    fn event(self, kind: i32, name: &str) -> TrackEvent {
+        TrackEvent { kind, track_uuid: self.0, name: name.to_owned(), ..Default::default() }
+    }
+}
 
 pub(crate) struct Writer<W> {
     out: W,
@@ -131,12 +139,25 @@ impl<W: Write> Writer<W> {
         name: &str,
         annotations: Vec<Annotation>,
     ) -> io::Result<()> {
-        self.event(track, span_ns.start, SLICE_BEGIN, name, annotations)?;
-        self.event(track, span_ns.end, SLICE_END, "", Vec::new())
+        self.linked_slice(track, span_ns, name, annotations, None)
+    }
+
+    /// A slice with an arrow to it from the last one that has the same `link`.
+    pub(crate) fn linked_slice(
+        &mut self,
+        track: Track,
+        span_ns: Window,
+        name: &str,
+        debug_annotations: Vec<Annotation>,
+        link: Option<u64>,
+    ) -> io::Result<()> {
+        let begin = TrackEvent { debug_annotations, flow_id: link, ..track.event(SLICE_BEGIN, name) };
+        self.event(span_ns.start, begin)?;
+        self.event(span_ns.end, track.event(SLICE_END, ""))
     }
 
     pub(crate) fn instant(&mut self, track: Track, time_ns: u64, name: &str) -> io::Result<()> {
-        self.event(track, time_ns, INSTANT, name, Vec::new())
+        self.event(time_ns, track.event(INSTANT, name))
     }
 
     /// Writes pKVM events as the kernel's own, which is the only form that Perfetto's pKVM tables take.
@@ -154,15 +175,7 @@ impl<W: Write> Writer<W> {
         self.out.flush()
     }
 
-    fn event(
-        &mut self,
-        track: Track,
-        time_ns: u64,
-        kind: i32,
-        name: &str,
-        debug_annotations: Vec<Annotation>,
-    ) -> io::Result<()> {
-        let event = TrackEvent { debug_annotations, kind, track_uuid: track.0, name: name.to_owned() };
+    fn event(&mut self, time_ns: u64, event: TrackEvent) -> io::Result<()> {
         self.packet(TracePacket { timestamp: Some(time_ns), track_event: Some(event), ..Default::default() })
     }
 

@@ -99,7 +99,7 @@ impl<'a> Pkvm<'a> {
         let nanoseconds = |moment, open_end| match moment {
             None => Ok(open_end),
             Some(Moment::Nanoseconds(time)) => Ok(time),
-            Some(Moment::Tsc(_)) => bail!("pKVM events have no TSC; give --time in seconds"),
+            Some(_) => bail!("pKVM events have no TSC; give --time in seconds"),
         };
         let [start, end] = filter.time.unwrap_or_default();
         let window = Window { start: nanoseconds(start, 0)?, end: nanoseconds(end, u64::MAX)? };

@@ -48,7 +48,8 @@ impl<'a> Pt<'a> {
         let recording = correlation.source.recording.as_ref();
         let given = options.tsc_khz.map_or(TimeBase::Ticks, |khz| TimeBase::Rate { khz });
         let time_base = recording.and_then(|recording| recording.time_conv).map_or(given, TimeBase::Perf);
-        let window = time_base.window(filter)?;
+        let window = time_base.window(filter, None)?;
+        let window = Window { start: window.start, end: window.end };
         let sideband = recording.map(Sideband::new).transpose()?.unwrap_or_default();
         Ok(Self { correlation, sideband, filter, time_base, window })
     }

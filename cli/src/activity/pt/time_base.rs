@@ -1,14 +1,15 @@
 //! From TSC values to what people read.
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
+use ptcorr_core::guests::Interval;
 use ptcorr_core::perf_data::TimeConv;
 use ptcorr_hosted::text::Hex;
 
-use crate::activity::filter::{Filter, Moment, Window};
+use crate::activity::filter::{Filter, Moment, WHOLE_TRACE};
 use crate::activity::layout::{Unit, seconds};
 
 #[derive(Clone, Copy)]
-pub(super) enum TimeBase {
+pub(crate) enum TimeBase {
     /// perf's own clock.
     Perf(TimeConv),
     /// Nanoseconds since the TSC was 0, at a rate that the user gave.
@@ -16,64 +17,86 @@ pub(super) enum TimeBase {
         khz: u32,
     },
     Ticks,
+    /// There is no TSC: a tick is a nanosecond of the recorder's clock.
+    #[allow(dead_code)]
+    Nanoseconds,
 }
 
 impl TimeBase {
-    pub(super) fn unit(self) -> Unit {
+    pub(crate) fn unit(self) -> Unit {
         if matches!(self, Self::Ticks) { Unit::Ticks } else { Unit::Nanoseconds }
     }
 
     /// A time in [`Self::unit`].
-    pub(super) fn time(self, tsc: u64) -> u64 {
+    pub(crate) fn time(self, tsc: u64) -> u64 {
         match self {
             Self::Perf(conversion) => conversion.to_ns(tsc),
             _ => self.duration(tsc),
         }
     }
 
-    pub(super) fn time_ns(self, tsc: u64) -> Option<u64> {
+    pub(crate) fn time_ns(self, tsc: u64) -> Option<u64> {
         (self.unit() == Unit::Nanoseconds).then(|| self.time(tsc))
     }
 
     /// A duration in [`Self::unit`].
-    pub(super) fn duration(self, ticks: u64) -> u64 {
+    pub(crate) fn duration(self, ticks: u64) -> u64 {
         let scaled = match self {
             Self::Perf(conversion) => {
                 let (shift, multiplier, _) = conversion.parts();
                 (u128::from(ticks) * u128::from(multiplier) + (1 << shift >> 1)) >> shift
             }
             Self::Rate { khz } => u128::from(ticks) * 1_000_000 / u128::from(khz),
-            Self::Ticks => ticks.into(),
+            Self::Ticks | Self::Nanoseconds => ticks.into(),
         };
         scaled.try_into().unwrap_or(u64::MAX)
     }
 
     /// As `--time` takes it.
-    pub(super) fn show(self, tsc: u64) -> String {
+    pub(crate) fn show(self, tsc: u64) -> String {
         self.time_ns(tsc).map_or_else(|| Hex(tsc).to_string(), seconds)
     }
 
-    /// The TSC values that `--time` selects.
-    pub(super) fn window(self, filter: &Filter) -> Result<Window> {
+    /// The TSC value that a time is, if it is one.
+    #[allow(dead_code)]
+    pub(crate) fn tsc(self, time: u64) -> Option<u64> {
+        (!matches!(self, Self::Nanoseconds)).then_some(time)
+    }
+
+    /// The ticks that `--time` selects, in a trace that spans `extent`.
+    pub(crate) fn window(self, filter: &Filter, extent: Option<Interval>) -> Result<Interval> {
         let [start, end] = filter.time.unwrap_or_default();
-        if matches!(self, Self::Ticks)
-            && [start, end].iter().any(|end| matches!(end, Some(Moment::Nanoseconds(_))))
-        {
-            bail!(
-                "the trace does not say how fast its TSC runs; give --time as TSC values with 0x, or add --tsc-mhz"
-            );
-        }
-        let start = match start {
-            Some(Moment::Nanoseconds(time)) => self.first_tsc(|other| other >= time),
-            Some(Moment::Tsc(tsc)) => tsc,
-            None => Window::ALL.start,
+        let window = Interval {
+            start: start
+                .map_or(Ok(Interval::ALL.start), |start| self.ticks_at(start, extent).map(|at| at.start))?,
+            end: end.map_or(Ok(Interval::ALL.end), |end| self.ticks_at(end, extent).map(|at| at.end))?,
         };
-        let end = match end {
-            Some(Moment::Nanoseconds(time)) => self.first_tsc(|other| other > time).saturating_sub(1),
-            Some(Moment::Tsc(tsc)) => tsc,
-            None => Window::ALL.end,
+        ensure!(window.start <= window.end.saturating_add(1), "the first time of --time is after the second");
+        Ok(window)
+    }
+
+    /// The first and the last tick that are shown as this moment.
+    fn ticks_at(self, moment: Moment, extent: Option<Interval>) -> Result<Interval> {
+        let extent = || extent.context("the trace has no times, so --time cannot count from its start");
+        let instant = |tick| Interval { start: tick, end: tick };
+        let nanosecond = |time| Interval {
+            start: self.first_tsc(|other| other >= time),
+            end: self.first_tsc(|other| other > time).saturating_sub(1),
         };
-        Ok(Window { start, end })
+        Ok(match (moment, self) {
+            (Moment::Nanoseconds(_) | Moment::FromStart(_), Self::Ticks) => bail!(
+                "the trace does not say how fast its TSC runs; give --time as TSC values with 0x or as \
+                 percentages, or add --tsc-mhz"
+            ),
+            (Moment::Tsc(_), Self::Nanoseconds) => bail!("these events have no TSC; give --time in seconds"),
+            (Moment::Tsc(tsc), _) => instant(tsc),
+            (Moment::Nanoseconds(time), _) => nanosecond(time),
+            (Moment::FromStart(time), _) => nanosecond(self.time(extent()?.start).saturating_add(time)),
+            (Moment::Share(share), _) => {
+                let ticks = u128::from(extent()?.length()) * u128::from(share) / u128::from(WHOLE_TRACE);
+                instant(extent()?.start + ticks as u64)
+            }
+        })
     }
 
     /// By bisection, so that a time which was printed selects exactly the events that it was printed for.
