@@ -40,6 +40,7 @@ pub mod ring;
 pub mod room;
 mod search;
 pub mod snapshot;
+pub mod stream;
 #[cfg(feature = "perf-data")]
 pub mod tracepoint;
 #[cfg(feature = "vmx")]

@@ -8,6 +8,7 @@ use core::ops::Range;
 use bitflags::bitflags;
 
 use crate::snapshot;
+use crate::stream::starts_with_time;
 
 bitflags! {
     /// How a buffer relates to the one before it in its queue. By default it continues that one.
@@ -101,6 +102,11 @@ impl<'a> Buffer<'a> {
     /// After [`arrange`]: whether its fresh bytes carry straight on from the buffer before it.
     pub fn continues(&self) -> bool {
         self.joint == Joint::Continues
+    }
+
+    /// Whether decoding can start at its first byte with no PSB, as when a full ring has been emptied.
+    pub(crate) fn starts_with_packet(&self) -> bool {
+        !self.flags.contains(BufferFlags::SNAPSHOT) && starts_with_time(self.bytes)
     }
 
     /// After [`arrange`]: the position of its first byte.

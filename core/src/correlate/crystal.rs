@@ -2,6 +2,7 @@
 //!
 //! Times here are signed ticks from some origin. They stay far inside `i64`, so sums cannot overflow.
 
+pub(super) use crate::clock::{MtcRun, Tma};
 use crate::clock::{Ratio, Timing, periods_after_tma};
 
 /// How far a TSC may lie on the wrong side of a neighbouring MTC. About 40 ticks have been seen.
@@ -11,12 +12,6 @@ const MTC_SLIP: i64 = 256;
 const LONGEST_CHECKED_PERIOD: u8 = 10;
 
 const CTC_WRAP: i64 = 1 << 16;
-
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(super) struct Tma {
-    pub(super) ctc: u16,
-    pub(super) fast_counter: u16,
-}
 
 /// How the host's TSC lines up with the crystal: the time and count of one crystal tick.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -31,38 +26,6 @@ impl Phase {
     /// The phase that a stamp with this TMA has, if `time` is its host time.
     pub(super) fn of(time: i64, tma: Tma) -> Self {
         Self { tick: time - i64::from(tma.fast_counter), ctc: tma.ctc }
-    }
-}
-
-/// A series of MTC packets.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(super) struct MtcRun {
-    /// The least number of periods from the first to the last.
-    periods: u32,
-    /// The payloads of the first and the last.
-    ends: Option<[u8; 2]>,
-    /// Some are missing, so the clock may have stopped.
-    jumped: bool,
-}
-
-impl MtcRun {
-    pub(super) const EMPTY: Self = Self { periods: 0, ends: None, jumped: false };
-
-    pub(super) fn push(&mut self, payload: u8) {
-        self.append(Self { periods: 0, ends: Some([payload; 2]), jumped: false });
-    }
-
-    pub(super) fn append(&mut self, later: Self) {
-        match (&mut self.ends, later.ends) {
-            (Some([_, last]), Some([next, new_last])) => {
-                let step = next.wrapping_sub(*last);
-                self.periods = self.periods.saturating_add(step.into()).saturating_add(later.periods);
-                self.jumped |= later.jumped || !matches!(step, 1 | 2);
-                *last = new_last;
-            }
-            (None, _) => *self = later,
-            (Some(_), None) => {}
-        }
     }
 }
 
@@ -138,7 +101,7 @@ impl Crystal {
 
     /// A lower bound on the time after `run`, from one on the time before it.
     pub(super) fn floor_after(self, phase: Phase, run: MtcRun, floor: i64) -> i64 {
-        let (Some([first, _]), Some(period)) = (run.ends, self.mtc_period) else { return floor };
+        let (Some([first, _]), Some(period)) = (run.ends(), self.mtc_period) else { return floor };
         let count =
             self.next_count(phase, i64::from(first) << period, mtc_wrap(period), floor - self.mtc_reach());
         floor.max(self.time_of(phase, count + span(run, period)) - MTC_SLIP)
@@ -146,7 +109,7 @@ impl Crystal {
 
     /// An upper bound on the time before `run`, from one on the time after it.
     pub(super) fn ceiling_before(self, phase: Phase, run: MtcRun, ceiling: i64) -> i64 {
-        let (Some([_, last]), Some(period)) = (run.ends, self.mtc_period) else { return ceiling };
+        let (Some([_, last]), Some(period)) = (run.ends(), self.mtc_period) else { return ceiling };
         let wrap = mtc_wrap(period);
         let count =
             self.next_count(phase, i64::from(last) << period, wrap, ceiling + self.mtc_reach()) - wrap;
@@ -161,24 +124,24 @@ impl Crystal {
     /// The least and most ticks from a TMA to just after `run`, if the run shows no stop.
     pub(super) fn steady_span(self, from: Tma, run: MtcRun) -> Option<(i64, i64)> {
         let period = self.mtc_period.filter(|period| *period <= LONGEST_CHECKED_PERIOD)?;
-        let lead_in = run.ends.map_or(0, |[first, _]| periods_after_tma(from.ctc, first, period));
+        let lead_in = run.ends().map_or(0, |[first, _]| periods_after_tma(from.ctc, first, period));
         let count =
             span(run, period) + (i64::from(lead_in) << period) - i64::from(from.ctc & !(u16::MAX << period));
         let ticks = |count| self.ratio.ticks(count) - i64::from(from.fast_counter);
-        (lead_in <= 2 && !run.jumped)
+        (lead_in <= 2 && !run.jumped())
             .then(|| (ticks(count) - MTC_SLIP, ticks(count + (2 << period)) + MTC_SLIP))
     }
 
     /// The most ticks between packets on either side of `run`, if the clock did not stop between them.
     pub(super) fn longest(self, run: MtcRun) -> Option<i64> {
-        let period = self.mtc_period.filter(|_| !run.jumped)?;
+        let period = self.mtc_period.filter(|_| !run.jumped())?;
         Some(self.ratio.ticks(span(run, period) + (3 << period)) + 2 * MTC_SLIP)
     }
 
     /// Whether the last MTC of a run fell just before a TMA.
     pub(super) fn leads_up_to(self, run: MtcRun, tma: Tma) -> bool {
         let period = self.mtc_period.filter(|period| *period <= LONGEST_CHECKED_PERIOD);
-        period.zip(run.ends).is_some_and(|(period, [_, last])| {
+        period.zip(run.ends()).is_some_and(|(period, [_, last])| {
             periods_after_tma(tma.ctc, last, period) <= 1
                 || periods_after_tma(tma.ctc, last.wrapping_add(1), period) == 0
         })
@@ -208,5 +171,5 @@ fn mtc_wrap(period: u8) -> i64 {
 
 /// The least crystal ticks that a run lasts, capped to stay clear of overflow.
 fn span(run: MtcRun, period: u8) -> i64 {
-    (i64::from(run.periods) << period).min(1 << 36)
+    (i64::from(run.periods()) << period).min(1 << 36)
 }

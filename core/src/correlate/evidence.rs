@@ -43,11 +43,15 @@ bitflags! {
         const REFERENCE = 1 << 12;
         /// On `REFERENCE`: tracing was paused then, so what follows is later.
         const PAUSED = 1 << 13;
+        /// The last PIP said that a guest runs, though that may have changed unseen.
+        const LAST_PIP_NON_ROOT = 1 << 14;
+        /// What is known of who runs.
+        const CONTEXT = Self::ROOT.bits() | Self::NON_ROOT.bits() | Self::FRESH_VMCS.bits() | Self::LAST_PIP_NON_ROOT.bits();
     }
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(super) struct Evidence {
+pub(crate) struct Evidence {
     /// The stream position of the timestamp's first byte.
     pub(super) position: u64,
     pub(super) value: u64,

@@ -21,6 +21,7 @@
 mod buffer;
 mod crystal;
 mod evidence;
+mod gather;
 mod guest_clock;
 pub mod live;
 mod patch;
@@ -35,13 +36,15 @@ use core::fmt;
 pub use buffer::{Buffer, BufferFlags, arrange};
 pub use guest_clock::{GivenOffset, GuestClock};
 pub use patch::Patch;
-pub use piece::{Found, scan};
+pub use piece::{Fetch, Found, scan, scan_fetched};
 pub use solve::{Certainty, ClockSlot, Contradiction, Solution, Stamp, Stretch, Summary, solve};
 pub use spec::{SpecError, SpecFault, parse_offsets};
 
 use crate::clock::Timing;
 use crate::packet::Fault;
+#[doc(hidden)]
 pub use crate::search::Engine;
+use crate::stream::Errata;
 
 /// What is known about a recording, and how to treat it. The default knows nothing.
 #[derive(Clone, Copy, Debug, Default)]
@@ -57,7 +60,10 @@ pub struct Config {
     pub verify: bool,
     /// Apply given offsets even where the trace contradicts them.
     pub trust_offsets: bool,
+    /// The errata of the recording CPU.
+    pub errata: Errata,
     /// The instructions to scan with; `None` for the fastest.
+    #[doc(hidden)]
     pub engine: Option<Engine>,
 }
 

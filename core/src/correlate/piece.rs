@@ -30,6 +30,20 @@ struct Boundary {
 ///
 /// Both ends move up to the next PSB, so ranges that tile the positions find each stamp once.
 pub fn scan(config: &Config, buffers: &[Buffer<'_>], range: Range<u64>, mut each: impl FnMut(Found)) {
+    scan_fetched(config, buffers, range, &mut |bytes, take| take(bytes), &mut each);
+}
+
+/// Hands a copy of some of a buffer's bytes to its second argument, in chunks of any size.
+pub type Fetch<'a> = dyn FnMut(&[u8], &mut dyn FnMut(&[u8])) + 'a;
+
+/// As [`scan`], for a caller that reads a file faster than it can touch a mapping of it.
+pub fn scan_fetched(
+    config: &Config,
+    buffers: &[Buffer<'_>],
+    range: Range<u64>,
+    fetch: &mut Fetch<'_>,
+    each: &mut dyn FnMut(Found),
+) {
     let Some(first) = boundary(buffers, range.clone()) else { return };
     let stop = boundary(buffers, range.end..u64::MAX);
     let positions = first.position..stop.map_or(u64::MAX, |stop| stop.position);
@@ -50,8 +64,11 @@ pub fn scan(config: &Config, buffers: &[Buffer<'_>], range: Range<u64>, mut each
                 scanner = Scanner::new(config, buffer.position());
             }
             sink(mark(buffer.position(), 0, opening(buffer)));
+            if buffer.starts_with_packet() {
+                scanner.start_without_psb();
+            }
         }
-        scanner.feed(buffer.fresh_within(&positions).1, &mut sink);
+        fetch(buffer.fresh_within(&positions).1, &mut |chunk| scanner.feed(chunk, &mut sink));
         if stop_here.is_some() {
             break;
         }

@@ -78,6 +78,11 @@ impl Decoder {
         Self { offset, state: State::Seeking(0), block: Block::None, carry: [0; WINDOW] }
     }
 
+    /// As [`at`](Self::at), for a first byte that is known to start a packet.
+    pub(crate) const fn at_packet(offset: u64) -> Self {
+        Self { state: State::Ready, ..Self::at(offset) }
+    }
+
     /// The stream offset of the next byte of input.
     pub const fn offset(&self) -> u64 {
         self.offset
@@ -143,6 +148,10 @@ impl Decoder {
         self.state = State::BeforeStrayByte;
     }
 
+    pub(crate) fn awaits_stray_byte(&self) -> bool {
+        self.state == State::BeforeStrayByte
+    }
+
     /// Passes over bytes that the caller knows to be whole packets.
     #[inline(always)]
     pub(crate) fn skip(&mut self, input: &mut &[u8], len: usize) {
@@ -198,7 +207,7 @@ impl Decoder {
         loop {
             if matched == 0 {
                 let all_but_last = input.len().saturating_sub(1);
-                self.skip(input, Engine::best().find(input, Needle::Psb).unwrap_or(all_but_last));
+                self.skip(input, Engine::best().find(input, Needle::PSB).unwrap_or(all_but_last));
             }
             let Some(&byte) = input.first() else {
                 self.state = State::Seeking(matched);

@@ -1,11 +1,14 @@
 //! Intel PT packets: bytes to values and back. Terms follow the Intel SDM, volume 3C.
 
+mod boundary;
 mod decoder;
 mod display;
 mod encode;
 pub(crate) mod parse;
 mod psb;
+pub(crate) mod routine;
 
+pub(crate) use boundary::boundary_from;
 pub use decoder::{Damage, Decoded, Decoder, Packets};
 pub use encode::Encoded;
 pub use parse::Fault;

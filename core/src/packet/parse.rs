@@ -7,7 +7,7 @@ use super::{Ip, PSB, Packet, low_bytes};
 /// No packet is longer than this, so a window of this size needs no further bounds checks.
 pub(crate) const WINDOW: usize = 16;
 
-const LONGEST_CYC: usize = 10;
+pub(super) const LONGEST_CYC: usize = 10;
 
 /// Why bytes are not a packet.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]

@@ -13,7 +13,7 @@ pub fn find_psb(bytes: &[u8]) -> Option<usize> {
     let engine = Engine::best();
     let mut from = 0;
     loop {
-        let start = from + engine.find(bytes.get(from..)?, Needle::Psb)?;
+        let start = from + engine.find(bytes.get(from..)?, Needle::PSB)?;
         let run = run_len(bytes.get(start..)?);
         if run >= PSB.len() {
             return Some(start + run - PSB.len());

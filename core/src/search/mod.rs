@@ -17,17 +17,24 @@ mod arch;
 mod generic;
 mod word;
 
-use generic::{Find, SkipBranches, Task};
+use generic::Find;
+pub(crate) use generic::{STEP, Task, Vector, bits_where};
 
 /// What to look for.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(crate) enum Needle {
-    /// `02 82`.
-    Psb,
-    /// The first two bytes of PSB, TMA, VMCS, BBP or OVF.
+    /// `02`, then either of these.
+    Pair(u8, u8),
+    /// The first two bytes of PSB, of BBP, or of what follows a TSC: TMA, CBR or OVF.
     Landmark,
-    /// A landmark, or the one byte that starts a TSC: for traces in which no TMA follows it.
+    /// The first two bytes of PSB or BBP, or the one that starts a TSC: for traces that may have no TMA.
     LandmarkOrTsc,
+    /// One byte.
+    Byte(u8),
+}
+
+impl Needle {
+    pub(crate) const PSB: Self = Self::Pair(0x82, 0x82);
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -37,7 +44,8 @@ enum Kind {
     Vector(arch::Unit),
 }
 
-/// The instructions that a scan uses. All engines give the same results on intact trace.
+/// The instructions that a scan uses. All give the same results, so only tests and benchmarks choose.
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Engine(Kind);
 
@@ -66,16 +74,16 @@ impl Engine {
 
     /// The offset of the first hit.
     pub(crate) fn find(self, bytes: &[u8], needle: Needle) -> Option<usize> {
-        self.run(Find { bytes, needle })
+        self.run(Find::<false> { bytes, needle })
     }
 
-    /// From a packet boundary outside a block, the length of a run of PAD, TNT, CYC, TIP and FUP.
-    /// It may stop early, and does so near the end of `bytes` and soon after `limit`.
-    pub(crate) fn skip_branches(self, bytes: &[u8], limit: usize) -> usize {
-        self.run(SkipBranches { bytes, limit })
+    /// The offset of the last hit of a `Pair` or a `Byte`.
+    pub(crate) fn rfind(self, bytes: &[u8], needle: Needle) -> Option<usize> {
+        self.run(Find::<true> { bytes, needle })
     }
 
-    fn run<T: Task>(self, task: T) -> T::Output {
+    #[inline]
+    pub(crate) fn run<T: Task>(self, task: T) -> T::Output {
         match self.0 {
             Kind::Plain | Kind::Word => task.run::<word::Word>(),
             Kind::Vector(unit) => unit.run(task),
@@ -89,14 +97,15 @@ mod tests {
 
     #[test]
     fn every_engine_finds_every_needle_at_every_place() {
-        let cases: [(Needle, &[u8]); 7] = [
-            (Needle::Psb, &[2, 0x82]),
+        let cases: [(Needle, &[u8]); 8] = [
+            (Needle::PSB, &[2, 0x82]),
             (Needle::Landmark, &[2, 0x82]),
             (Needle::Landmark, &[2, 0x73]),
-            (Needle::Landmark, &[2, 0xc8]),
+            (Needle::Landmark, &[2, 0x03]),
             (Needle::Landmark, &[2, 0x63]),
-            (Needle::LandmarkOrTsc, &[2, 0xf3]),
+            (Needle::Landmark, &[2, 0xf3]),
             (Needle::LandmarkOrTsc, &[0x19]),
+            (Needle::Byte(0x59), &[0x59]),
         ];
         for engine in Engine::available() {
             for (needle, pattern) in cases {
@@ -108,6 +117,13 @@ mod tests {
                         let mut hay = hay.clone();
                         hay[at..at + pattern.len()].copy_from_slice(pattern);
                         assert_eq!(engine.find(&hay, needle), Some(at), "{engine:?} {needle:?} {len}");
+                        if let [2, second] = *pattern {
+                            assert_eq!(
+                                engine.rfind(&hay, Needle::Pair(second, 1)),
+                                Some(at),
+                                "{engine:?} {len}"
+                            );
+                        }
                     }
                 }
             }

@@ -73,8 +73,10 @@ pub struct Event {
     pub offset: u64,
     /// The host's TSC at the last timing packet before it.
     pub tsc: Option<u64>,
-    /// An overflow came after the last TSC packet, so the time may be whole MTC wraps too early.
+    /// The time may be much too early: an overflow came after the last TSC packet, or the entry was not marked.
     pub tsc_is_lower_bound: bool,
+    /// The time rests on a guest's stamp whose host time is only an estimate.
+    pub tsc_is_estimate: bool,
     /// The transition or its VMCS is likely but not proven, because the trace just before is missing.
     pub inferred: bool,
     /// Bits 51:12 of the loaded VMCS's address, as perf prints them.

@@ -140,7 +140,11 @@ fn engines_agree(config: &Config, buffers: &[Buffer<'_>; 1]) {
     let [quick, walked] = [false, true].map(|verify| scan(Engine::PLAIN, verify));
     for engine in Engine::available().filter(|engine| *engine != Engine::PLAIN) {
         assert!(scan(engine, true) == walked, "the {} walk differs", engine.name());
-        assert!(scan(engine, false) == quick || !walked.1.is_empty(), "the {} search differs", engine.name());
+        if walked.1.is_empty() {
+            let found = scan(engine, false);
+            let difference = found.0.iter().zip(&quick.0).find(|(one, other)| one != other);
+            assert!(found == quick, "the {} search differs: {difference:x?}", engine.name());
+        }
     }
 }
 

@@ -5,8 +5,10 @@ use super::stamp::{Is, NONE, OPEN, Stamp};
 use super::stretch::{Stretch, Stretches};
 use super::table::{ClockSlot, Source};
 use super::{Solver, list};
+#[cfg(feature = "vmx")]
+use crate::clock::host::HostStamp;
 use crate::correlate::evidence::{Seen, UNSTATED_VMCS};
-use crate::correlate::scanner::PSB_REACH;
+use crate::correlate::gather::PSB_REACH;
 use crate::correlate::{Buffer, BufferFlags, Config, Patch};
 
 /// Counts for a whole recording. A stamp that snapshots repeat counts once.
@@ -100,6 +102,29 @@ impl<'a> Solution<'a> {
     fn unsolved_of(&self, kinds: Seen) -> impl Iterator<Item = u64> + use<'a> {
         let unsolved = self.stamps.iter().filter(move |stamp| stamp.saw(kinds) && stamp.is_unsolved());
         unsolved.map(|stamp| stamp.evidence.position)
+    }
+
+    /// Answers for each TSC packet from this position on, in order, given its payload's position and value.
+    #[cfg(feature = "vmx")]
+    #[allow(dead_code)]
+    pub(crate) fn host_stamps(&self, from: u64) -> impl FnMut(u64, u64) -> HostStamp + use<'a> {
+        let first = self.stamps.partition_point(|stamp| stamp.evidence.position < from);
+        let (mut rest, origin) =
+            (self.stamps.get(first..).unwrap_or_default().iter().peekable(), self.outcome.origin);
+        move |position, _| {
+            while rest.next_if(|stamp| stamp.evidence.position < position || !stamp.saw(Seen::TSC)).is_some()
+            {
+            }
+            let Some(stamp) = rest.peek().filter(|stamp| stamp.evidence.position == position) else {
+                return HostStamp::UNSOLVED;
+            };
+            HostStamp {
+                tsc: stamp.is(Is::TIMED).then(|| origin.wrapping_add_signed(stamp.time)),
+                is_estimate: stamp.is(Is::ESTIMATED),
+                tma_is_spoiled: stamp.is(Is::MENDED),
+                tma: stamp.evidence.tma().filter(|_| stamp.is(Is::MENDED)),
+            }
+        }
     }
 
     /// The changes to an arranged buffer, in order, with offsets from its first byte.
