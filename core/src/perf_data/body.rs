@@ -4,18 +4,18 @@ use bitflags::bitflags;
 
 use super::attr::{Attr, Event};
 use super::bytes::{Cursor, Words, unless_any, until_nul};
+use super::code::{BuildId, Ksymbol, Mmap, TextPoke};
 use super::cs_etm::{CsEtmInfo, HardwareId};
 use super::error::Error;
 use super::feature::Feature;
 use super::intel_pt::PtInfo;
 use super::record::{Record, RecordKind};
+use super::sample_id::Task;
 use super::time::TimeConv;
 
 const MISC_COMM_EXEC: u16 = 1 << 13;
 const MISC_SWITCH_OUT: u16 = 1 << 13;
 const MISC_SWITCH_PREEMPTED: u16 = 1 << 14;
-/// The device and inode, or build ID, and the protection that MMAP2 has before its name.
-const MMAP2_EXTRA: u64 = 32;
 
 /// A decoded record.
 #[derive(Clone, Debug)]
@@ -23,6 +23,12 @@ const MMAP2_EXTRA: u64 = 32;
 pub enum Body<'a> {
     /// MMAP or MMAP2.
     Mmap(Mmap<'a>),
+    /// TEXT_POKE.
+    TextPoke(TextPoke<'a>),
+    /// KSYMBOL.
+    Ksymbol(Ksymbol<'a>),
+    /// A build ID, in pipe form.
+    BuildId(BuildId<'a>),
     /// LOST or LOST_SAMPLES: how many records the kernel dropped.
     Lost(u64),
     /// A thread got a name.
@@ -60,38 +66,6 @@ pub enum Body<'a> {
     Compressed(&'a [u8]),
     /// Any other type, samples included.
     Other,
-}
-
-/// A thread and its process.
-#[derive(Clone, Copy, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-pub struct Task {
-    /// The process; `u32::MAX` if it is unknown.
-    pub pid: u32,
-    /// The thread; `u32::MAX` if it is unknown.
-    pub tid: u32,
-}
-
-impl Task {
-    pub(super) fn read(cursor: &mut Cursor<'_>) -> Option<Self> {
-        Some(Self { pid: cursor.u32()?, tid: cursor.u32()? })
-    }
-}
-
-/// A file was mapped.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-#[non_exhaustive]
-pub struct Mmap<'a> {
-    /// Who mapped it.
-    pub task: Task,
-    /// The first address.
-    pub address: u64,
-    /// The length in bytes.
-    pub length: u64,
-    /// The offset in the mapped file.
-    pub file_offset: u64,
-    /// Its path, which may hold any bytes.
-    pub name: &'a [u8],
 }
 
 /// A thread's name.
@@ -189,19 +163,32 @@ pub struct IdIndexEntry {
     pub cpu: Option<u32>,
     /// Its thread, unless it sees all.
     pub tid: Option<u32>,
+    /// For an event that `perf inject --guest-data` merged in: the VM's process on the host, and the vCPU.
+    pub guest: Option<(u32, u32)>,
 }
 
 /// The entries of an ID_INDEX record.
 #[derive(Clone, Debug)]
-pub struct IdIndex<'a>(Words<'a>);
+pub struct IdIndex<'a> {
+    entries: Words<'a>,
+    guests: Words<'a>,
+}
 
 impl Iterator for IdIndex<'_> {
     type Item = IdIndexEntry;
 
     fn next(&mut self) -> Option<IdIndexEntry> {
-        let id = self.0.next()?;
-        let mut number = || self.0.next().map(|word| word as u32);
-        Some(IdIndexEntry { id, queue: number()?, cpu: unless_any(number()?), tid: unless_any(number()?) })
+        let id = self.entries.next()?;
+        let guest = self.guests.next().zip(self.guests.next()).map(|(pid, vcpu)| (pid as u32, vcpu as u32));
+        let guest = guest.filter(|(pid, _)| ![0, u32::MAX].contains(pid));
+        let mut number = || self.entries.next().map(|word| word as u32);
+        Some(IdIndexEntry {
+            id,
+            queue: number()?,
+            cpu: unless_any(number()?),
+            tid: unless_any(number()?),
+            guest,
+        })
     }
 }
 
@@ -214,15 +201,10 @@ impl<'a> Record<'a> {
     fn read_body(&self, fields: &mut Cursor<'a>) -> Option<Body<'a>> {
         let misc = |bit| self.misc() & bit != 0;
         Some(match self.kind() {
-            RecordKind::MMAP | RecordKind::MMAP2 => Body::Mmap(Mmap {
-                task: Task::read(fields)?,
-                address: fields.u64()?,
-                length: fields.u64()?,
-                file_offset: fields.u64()?,
-                name: until_nul(
-                    fields.after(if self.kind() == RecordKind::MMAP2 { MMAP2_EXTRA } else { 0 })?.rest,
-                ),
-            }),
+            RecordKind::MMAP | RecordKind::MMAP2 => Body::Mmap(Mmap::read(self, fields)?),
+            RecordKind::TEXT_POKE => Body::TextPoke(TextPoke::read(fields)?),
+            RecordKind::KSYMBOL => Body::Ksymbol(Ksymbol::read(fields)?),
+            RecordKind::HEADER_BUILD_ID => Body::BuildId(BuildId::read(self)?),
             RecordKind::LOST => Body::Lost(fields.after(8)?.u64()?),
             RecordKind::LOST_SAMPLES => Body::Lost(fields.u64()?),
             RecordKind::COMM => Body::Comm(Comm {
@@ -251,7 +233,8 @@ impl<'a> Record<'a> {
             RecordKind::HEADER_ATTR => Body::Event(Event { attr: Attr::read(fields)?, ids: Words(*fields) }),
             RecordKind::ID_INDEX => {
                 let count = fields.u64()?;
-                Body::IdIndex(IdIndex(fields.words(count.checked_mul(4)?)?))
+                let entries = fields.words(count.checked_mul(4)?)?;
+                Body::IdIndex(IdIndex { entries, guests: fields.words(count * 2).unwrap_or_default() })
             }
             RecordKind::AUXTRACE_INFO => Body::AuxtraceInfo(match (fields.u32()?, fields.u32()?) {
                 (1, _) => AuxtraceInfo::IntelPt(PtInfo::read(fields)?),

@@ -40,6 +40,7 @@ pub(super) struct Cursor<'a> {
 
 macro_rules! integer_readers {
     ($($name:ident),*) => {$(
+        #[inline]
         pub(super) fn $name(&mut self) -> Option<$name> {
             let (bytes, rest) = self.rest.split_first_chunk()?;
             self.rest = rest;
@@ -58,6 +59,7 @@ impl<'a> Cursor<'a> {
 
     integer_readers!(u8, u16, u32, u64);
 
+    #[inline]
     pub(super) fn take(&mut self, count: u64) -> Option<&'a [u8]> {
         let (taken, rest) = self.rest.split_at_checked(usize::try_from(count).ok()?)?;
         self.rest = rest;
@@ -65,6 +67,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// A cursor `count` bytes further on.
+    #[inline]
     pub(super) fn after(mut self, count: u64) -> Option<Self> {
         self.take(count).map(|_| self)
     }

@@ -83,4 +83,9 @@ impl HardwareId {
     pub fn coresight_trace_id(self) -> Option<u8> {
         (self.0 >> 60 == 0).then_some((self.0 & TRACE_ID_MASK) as u8)
     }
+
+    /// The CoreSight sink within which that trace ID is unique; `None` where IDs are unique in the system.
+    pub fn coresight_sink(self) -> Option<u32> {
+        (1..16).contains(&(self.0 >> 56)).then_some((self.0 >> 8) as u32)
+    }
 }

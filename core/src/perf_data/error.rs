@@ -26,6 +26,8 @@ pub enum ErrorKind {
     BadRecord,
     /// A record is too short for its fields.
     ShortRecord,
+    /// A payload runs past the end of data that is all there.
+    OversizedPayload,
 }
 
 /// A fault and its place.
@@ -57,6 +59,7 @@ impl fmt::Display for Error {
             ErrorKind::CutRecord => "a record that runs past the end of the data",
             ErrorKind::BadRecord => "a record of impossible type or size",
             ErrorKind::ShortRecord => "a record too short for its fields",
+            ErrorKind::OversizedPayload => "an oversized payload",
         };
         write!(f, "{cause} at offset {:#x}", self.offset)
     }

@@ -1,6 +1,8 @@
 //! Feature sections: what the recorder noted about the machine.
 
 use super::bytes::{Cursor, until_nul};
+use super::code::BuildId;
+use super::record::Records;
 
 /// One feature section.
 #[derive(Clone, Copy, Debug)]
@@ -10,6 +12,10 @@ pub struct Feature<'a> {
 }
 
 impl<'a> Feature<'a> {
+    /// The formats of tracepoints: [`bytes`](Self::bytes).
+    pub const TRACING_DATA: u32 = 1;
+    /// The files that were mapped: [`build_ids`](Self::build_ids).
+    pub const BUILD_ID: u32 = 2;
     /// The host's name: [`text`](Self::text).
     pub const HOSTNAME: u32 = 3;
     /// The kernel's release: [`text`](Self::text).
@@ -55,6 +61,12 @@ impl<'a> Feature<'a> {
     pub fn texts(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         let mut fields = self.contents;
         (0..fields.u32().unwrap_or(0)).map_while(move |_| string(&mut fields))
+    }
+
+    /// The contents as build IDs.
+    pub fn build_ids(&self) -> impl Iterator<Item = BuildId<'a>> + use<'a> {
+        let records = Records::new(self.contents.rest, self.contents.order, 0);
+        records.map_while(Result::ok).filter_map(|record| BuildId::read(&record))
     }
 
     /// The contents as event descriptions: the name of each event, in the order of the events.

@@ -216,6 +216,15 @@ impl<'a> File<'a> {
         })
     }
 
+    /// The formats of the tracepoints. In pipe form this walks the records up to the one that holds them.
+    pub fn tracing_data(&self) -> Option<&'a [u8]> {
+        if self.completeness != Completeness::Pipe {
+            return Some(self.feature(Feature::TRACING_DATA)?.bytes());
+        }
+        let mut records = self.records().map_while(Result::ok);
+        Some(records.find(|record| record.kind() == RecordKind::HEADER_TRACING_DATA)?.payload())
+    }
+
     fn first_body(&self, kind: RecordKind) -> Option<Body<'a>> {
         self.records().map_while(Result::ok).find(|record| record.kind() == kind)?.body().ok()
     }

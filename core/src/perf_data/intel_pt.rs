@@ -12,6 +12,8 @@ const TIME_MULT: usize = 2;
 const TIME_ZERO: usize = 3;
 const HAS_TIME_ZERO: usize = 4;
 const TSC_MASK: usize = 5;
+const NO_RETURN_COMPRESSION_MASK: usize = 6;
+const SWITCH_SOURCE: usize = 7;
 const SNAPSHOT: usize = 8;
 const PER_CPU: usize = 9;
 const MTC_MASK: usize = 10;
@@ -59,6 +61,10 @@ pub struct PtConfig {
     pub snapshot: bool,
     /// There is a ring for each CPU, not for each thread.
     pub per_cpu: bool,
+    /// perf asked for context switches, as records or as a tracepoint. If there is none, no thread moved.
+    pub switches: bool,
+    /// A return to where its call was is traced as a taken branch.
+    pub return_compression: bool,
     /// User mode is not traced.
     pub exclude_user: bool,
     /// Kernel mode is not traced.
@@ -109,6 +115,8 @@ impl<'a> PtInfo<'a> {
             max_non_turbo_ratio: u8::try_from(self.word(NON_TURBO_RATIO)).unwrap_or(0),
             snapshot: self.word(SNAPSHOT) != 0,
             per_cpu: self.word(PER_CPU) != 0,
+            switches: self.word(SWITCH_SOURCE) != 0,
+            return_compression: !any(self.word(NO_RETURN_COMPRESSION_MASK)),
             exclude_user: attr.flags.contains(AttrFlags::EXCLUDE_USER),
             exclude_kernel: attr.flags.contains(AttrFlags::EXCLUDE_KERNEL),
             exclude_guest: attr.flags.contains(AttrFlags::EXCLUDE_GUEST),

@@ -22,6 +22,7 @@
 mod attr;
 mod body;
 mod bytes;
+mod code;
 mod cs_etm;
 mod error;
 mod feature;
@@ -34,17 +35,16 @@ mod sample_id;
 mod time;
 
 pub use attr::{Attr, AttrFlags, Event, SampleType};
-pub use body::{
-    Aux, AuxFlags, Auxtrace, AuxtraceInfo, Body, Comm, IdIndex, IdIndexEntry, Mmap, Switch, Task,
-};
+pub use body::{Aux, AuxFlags, Auxtrace, AuxtraceInfo, Body, Comm, IdIndex, IdIndexEntry, Switch};
 pub use bytes::{ByteOrder, Words};
+pub use code::{BuildId, Ksymbol, Mmap, TextPoke};
 pub use cs_etm::{CsEtmInfo, EtmKind, EtmSource, HardwareId};
 pub use error::{Error, ErrorKind};
 pub use feature::{CpuModel, Feature};
 pub use file::{Completeness, Events, File, MAX_EVENT_IDS, MAX_EVENTS};
 pub use intel_pt::{PtConfig, PtInfo};
-pub use record::{Record, RecordKind, Records};
+pub use record::{Mode, Record, RecordKind, Records};
 pub use registers::{Arch, Registers};
 pub use sample::{Branch, BranchStack, Counter, Counters, Sample};
-pub use sample_id::SampleId;
+pub use sample_id::{SampleId, Task};
 pub use time::TimeConv;

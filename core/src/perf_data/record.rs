@@ -50,6 +50,36 @@ impl RecordKind {
     }
 }
 
+/// Whose code a record is about: `PERF_RECORD_MISC_CPUMODE_MASK`.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub enum Mode {
+    /// The record does not say.
+    Unknown,
+    /// The host's kernel.
+    Kernel,
+    /// A program on the host.
+    User,
+    /// A hypervisor below the host.
+    Hypervisor,
+    /// A guest's kernel.
+    GuestKernel,
+    /// A program in a guest.
+    GuestUser,
+}
+
+impl Mode {
+    /// Whether it is in a guest.
+    pub fn is_guest(self) -> bool {
+        matches!(self, Self::GuestKernel | Self::GuestUser)
+    }
+
+    /// Whether it is a kernel, the host's or a guest's.
+    pub fn is_kernel(self) -> bool {
+        matches!(self, Self::Kernel | Self::GuestKernel)
+    }
+}
+
 /// One record. [`body`](Self::body) and [`sample`](Self::sample) decode it.
 #[derive(Clone, Copy, Debug)]
 pub struct Record<'a> {
@@ -76,6 +106,18 @@ impl<'a> Record<'a> {
     /// The header's `misc` field.
     pub fn misc(&self) -> u16 {
         self.misc
+    }
+
+    /// Whose code it is about.
+    pub fn mode(&self) -> Mode {
+        match self.misc & 7 {
+            1 => Mode::Kernel,
+            2 => Mode::User,
+            3 => Mode::Hypervisor,
+            4 => Mode::GuestKernel,
+            5 => Mode::GuestUser,
+            _ => Mode::Unknown,
+        }
     }
 
     /// The record as it was written, with its header and without any payload.
@@ -123,6 +165,12 @@ impl<'a> Records<'a> {
         Self { cursor: Cursor::new(bytes, order), offset }
     }
 
+    /// The bytes that are not walked yet, and their offset.
+    pub fn rest(&self) -> (&'a [u8], u64) {
+        (self.cursor.rest, self.offset)
+    }
+
+    #[inline]
     fn read(&mut self) -> Result<Record<'a>, ErrorKind> {
         let (start, cursor) = (self.cursor.rest, &mut self.cursor);
         let (Some(kind), Some(misc), Some(size)) = (cursor.u32(), cursor.u16(), cursor.u16()) else {
@@ -147,6 +195,7 @@ impl<'a> Records<'a> {
 impl<'a> Iterator for Records<'a> {
     type Item = Result<Record<'a>, Error>;
 
+    #[inline]
     fn next(&mut self) -> Option<Self::Item> {
         if self.cursor.rest.is_empty() {
             return None;

@@ -1,7 +1,6 @@
 //! Who, when and where: the fields that samples and other kernel records share.
 
 use super::attr::{Attr, AttrFlags, SampleType};
-use super::body::Task;
 use super::bytes::{Cursor, unless_any};
 use super::record::{Record, RecordKind};
 
@@ -11,6 +10,22 @@ const TRAILER: SampleType = SampleType::TID
     .union(SampleType::STREAM_ID)
     .union(SampleType::CPU)
     .union(SampleType::IDENTIFIER);
+
+/// A thread and its process.
+#[derive(Clone, Copy, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Task {
+    /// The process; `u32::MAX` if it is unknown.
+    pub pid: u32,
+    /// The thread; `u32::MAX` if it is unknown.
+    pub tid: u32,
+}
+
+impl Task {
+    pub(super) fn read(cursor: &mut Cursor<'_>) -> Option<Self> {
+        Some(Self { pid: cursor.u32()?, tid: cursor.u32()? })
+    }
+}
 
 /// The circumstances of a kernel record, as far as its event asked for them.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]

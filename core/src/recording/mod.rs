@@ -1,1 +1,22 @@
-//! From the records of a perf.data to its trace buffers.
+//! A whole recording in memory: from the records of a perf.data to its trace in host time.
+//!
+//! [`PerfData`] walks the records, [`Recording`] sorts their trace into queues, and [`Correlated`] solves the
+//! guests' clocks. Each borrows its tables from a [`Room`](crate::room::Room).
+
+mod correlated;
+mod error;
+mod join;
+mod open;
+mod queue;
+mod records;
+mod snapshots;
+mod stamps;
+mod survey;
+
+pub use correlated::{Correlated, DamageAt};
+pub use error::{Error, NoTrace};
+pub use open::{Recording, TraceKind};
+pub use queue::{Owner, Part, Place, Queue};
+pub use records::{Entry, PerfData, Section, Shortfall};
+pub use stamps::Progress;
+pub use survey::Losses;

@@ -1,0 +1,222 @@
+//! Every record of a perf.data, whatever file or compressed record it came from.
+
+use super::Error;
+use crate::perf_data::{self, Attr, Completeness, ErrorKind, File, Record, RecordKind, Records, SampleId};
+use crate::room::{Room, bytes_for, sort_by_key};
+
+/// The most text, such as perf's own messages, that is taken for harmless after the last record.
+const MAX_TRAILING_TEXT: usize = 4096;
+
+/// Records that lie side by side in memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Section<'a> {
+    /// The records, with no header before them.
+    pub bytes: &'a [u8],
+    /// The file that they came from: 0 for the main one, then each `data.N` of `perf record --threads`.
+    pub file: u32,
+    /// Where the first lies in that file or, if `expanded`, in its expanded stream.
+    pub offset: u64,
+    /// They came out of compressed records.
+    pub expanded: bool,
+}
+
+impl<'a> Section<'a> {
+    /// The records of the main file.
+    pub fn main(header: &File<'a>) -> Self {
+        let (bytes, offset) = header.records().rest();
+        Self { bytes, file: 0, offset, expanded: false }
+    }
+}
+
+/// A record, with what it takes to understand it.
+#[derive(Clone, Copy, Debug)]
+pub struct Entry<'a> {
+    /// The record.
+    pub record: Record<'a>,
+    /// Its [`Section::file`].
+    pub file: u32,
+    /// It came out of compressed records, so its offsets count in the expanded stream.
+    pub compressed: bool,
+    /// For a kernel record, its event's index and attr.
+    pub event: Option<(usize, &'a Attr)>,
+    /// Its time, CPU and thread.
+    pub id: SampleId,
+}
+
+impl Entry<'_> {
+    /// Whether it describes a guest's own tasks, as the records that `perf inject --guest-data` merges in do.
+    ///
+    /// A sample that the host took while a guest ran is the host's record.
+    pub fn is_from_guest(&self) -> bool {
+        self.record.mode().is_guest() && self.record.kind() != RecordKind::SAMPLE
+    }
+}
+
+/// What a recording lacks because it was cut short.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Shortfall {
+    /// A file ends in bytes that are no whole record.
+    LooseBytes {
+        /// Its index.
+        file: u32,
+        /// Where they start.
+        offset: u64,
+        /// How many they are.
+        count: u64,
+    },
+    /// A file ends inside the payload of a record.
+    CutPayload {
+        /// Its index.
+        file: u32,
+        /// Where the record starts.
+        offset: u64,
+        /// How many bytes are missing.
+        count: u64,
+    },
+    /// The compressed records of the file with this index end inside a record.
+    CutExpansion(u32),
+}
+
+/// The header, events and records of a perf.data.
+#[derive(Clone, Debug)]
+pub struct PerfData<'a> {
+    /// The main file.
+    pub header: File<'a>,
+    /// Each event, in order.
+    pub attrs: &'a [Attr],
+    /// Each event ID with its index in `attrs`, sorted.
+    ids: &'a [(u64, u32)],
+    sections: &'a [Section<'a>],
+}
+
+impl<'a> PerfData<'a> {
+    /// A perf.data that is one file, with no compressed records.
+    pub fn parse(bytes: &'a [u8], room: &impl Room<'a>) -> Result<Self, Error> {
+        let header = File::parse(bytes).map_err(Error::Header)?;
+        let sections = room.lend(1, Section::main(&header))?;
+        Self::new(header, sections, room)
+    }
+
+    /// A perf.data whose records are these `sections`, the main file's among them.
+    pub fn new(header: File<'a>, sections: &'a [Section<'a>], room: &impl Room<'a>) -> Result<Self, Error> {
+        let (event_count, id_count) = count_events(&header);
+        let mut attrs = header.events().map(|event| event.attr);
+        let attrs = room.lend_with(event_count, |_| attrs.next().unwrap_or_default())?;
+        let mut ids =
+            header.events().zip(0..u32::MAX).flat_map(|(event, index)| event.ids.map(move |id| (id, index)));
+        let ids = room.lend_with(id_count, |_| ids.next().unwrap_or_default())?;
+        sort_by_key(ids, |id| *id);
+        Ok(Self { header, attrs, ids, sections })
+    }
+
+    /// The most room that [`parse`](Self::parse) takes.
+    pub(super) fn bytes_for(header: &File<'_>) -> usize {
+        let (events, ids) = count_events(header);
+        bytes_for::<Section<'_>>(1) + bytes_for::<Attr>(events) + bytes_for::<(u64, u32)>(ids)
+    }
+
+    /// The text of a feature section.
+    pub fn feature_text(&self, id: u32) -> Option<&'a [u8]> {
+        self.header.feature(id)?.text()
+    }
+
+    /// Every record in file order, guests' too. That is time order only within one CPU or thread.
+    pub fn entries(&self) -> impl Iterator<Item = Entry<'a>> {
+        self.entries_of(|_| true)
+    }
+
+    /// The [`entries`](Self::entries) of some kinds. Passing over the others takes next to no time.
+    pub fn entries_of(&self, wanted: impl Fn(RecordKind) -> bool + Copy) -> impl Iterator<Item = Entry<'a>> {
+        self.sections.iter().flat_map(move |section| {
+            let records = self.records_in(section).map_while(Result::ok);
+            records.filter(move |record| wanted(record.kind())).map(|record| self.entry(record, section))
+        })
+    }
+
+    /// Visits the [`entries`](Self::entries) up to the first damage, and tells what a cut has taken.
+    pub fn check<E: From<Error>>(
+        &self,
+        mut visit: impl FnMut(&Entry<'a>) -> Result<(), E>,
+        mut lacks: impl FnMut(Shortfall) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let is_whole = matches!(self.header.completeness(), Completeness::Whole | Completeness::FeaturesCut);
+        for section in self.sections {
+            let Section { file, expanded, .. } = *section;
+            // Where all the data is there, a record that overruns it has a wrong size.
+            let may_be_cut = file != 0 || expanded || !is_whole;
+            let mut lacks =
+                |shortfall| lacks(if expanded { Shortfall::CutExpansion(file) } else { shortfall });
+            for record in self.records_in(section) {
+                let record = match record {
+                    Ok(record) => record,
+                    Err(error) => {
+                        let start = error.offset.wrapping_sub(section.offset) as usize;
+                        let rest = section.bytes.get(start..).unwrap_or_default();
+                        if !may_be_cut || (error.kind != ErrorKind::CutRecord && !is_filler(rest)) {
+                            return Err(Error::Record { file, error }.into());
+                        }
+                        lacks(Shortfall::LooseBytes {
+                            file,
+                            offset: error.offset,
+                            count: rest.len() as u64,
+                        })?;
+                        break;
+                    }
+                };
+                if record.missing() != 0 {
+                    let offset = record.offset();
+                    if !may_be_cut {
+                        let error = perf_data::Error { kind: ErrorKind::OversizedPayload, offset };
+                        return Err(Error::Record { file, error }.into());
+                    }
+                    lacks(Shortfall::CutPayload { file, offset, count: record.missing() })?;
+                }
+                visit(&self.entry(record, section))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn has_expanded_sections(&self) -> bool {
+        self.sections.iter().any(|section| section.expanded)
+    }
+
+    pub(super) fn has_several_files(&self) -> bool {
+        self.sections.iter().any(|section| section.file != 0)
+    }
+
+    fn records_in(&self, section: &Section<'a>) -> Records<'a> {
+        Records::new(section.bytes, self.header.byte_order(), section.offset)
+    }
+
+    #[inline(always)]
+    fn entry(&self, record: Record<'a>, section: &Section<'a>) -> Entry<'a> {
+        let event = self.event_index(&record).and_then(|index| Some((index, self.attrs.get(index)?)));
+        let id = event.map(|(_, attr)| record.sample_id(attr)).unwrap_or_default();
+        Entry { record, file: section.file, compressed: section.expanded, event, id }
+    }
+
+    /// [`File::event_of`], with an index.
+    #[inline]
+    fn event_index(&self, record: &Record<'_>) -> Option<usize> {
+        let first = self.attrs.first().filter(|_| record.kind().is_kernel())?;
+        match record.event_id(first) {
+            Some(id) if self.attrs.len() > 1 => {
+                let found = self.ids.get(self.ids.partition_point(|&(own, _)| own < id));
+                found.filter(|&&(own, _)| own == id).map(|&(_, index)| index as usize)
+            }
+            _ => Some(0),
+        }
+    }
+}
+
+/// The number of events, and of their IDs.
+fn count_events(header: &File<'_>) -> (usize, usize) {
+    header.events().fold((0, 0), |(events, ids), event| (events + 1, ids + event.ids.len()))
+}
+
+/// Whether bytes after the last record are only the zeros that a crash leaves, or a little text.
+fn is_filler(rest: &[u8]) -> bool {
+    let is_text = || rest.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace());
+    (rest.len() <= MAX_TRAILING_TEXT && is_text()) || rest.iter().all(|&byte| byte == 0)
+}
