@@ -1,6 +1,7 @@
 //! Arguments that several commands share.
 
 use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
 
 use ptcorr_core::clock::Ratio;
 use ptcorr_core::correlate::{self, GivenOffset};
@@ -8,6 +9,26 @@ use ptcorr_hosted::correlation::{Options, TimingOptions};
 use ptcorr_hosted::text::Escaped;
 
 use crate::progress;
+
+/// IN, which may also be given as perf's commands take it.
+///
+/// A command that reads other input says so with `#[command(mut_arg("input", |arg| arg.help("...")))]`.
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+pub(crate) struct InputArg {
+    /// A perf.data file or folder, a raw Intel PT stream, or - for standard input
+    #[arg(value_name = "IN")]
+    input: Option<PathBuf>,
+    /// IN, as perf takes it
+    #[arg(short = 'i', long = "input", value_name = "IN")]
+    named_input: Option<PathBuf>,
+}
+
+impl InputArg {
+    pub(crate) fn path(&self) -> &Path {
+        self.input.as_deref().or(self.named_input.as_deref()).expect("clap requires one of the two")
+    }
+}
 
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Correlation")]

@@ -7,6 +7,7 @@ pub mod guests;
 pub mod images;
 pub mod input;
 pub mod output;
+pub mod room;
 pub mod saved;
 pub mod symbols;
 pub mod text;

@@ -9,7 +9,7 @@ use ptcorr_hosted::input::Recording;
 use ptcorr_hosted::output::{InPlace, PatchedCopy, Start};
 use ptcorr_hosted::text::json_path;
 
-use crate::args::CorrelationArgs;
+use crate::args::{CorrelationArgs, InputArg};
 use crate::outcome::Outcome;
 use crate::progress;
 use crate::report::Report;
@@ -20,9 +20,8 @@ use crate::report::Report;
 /// Exit status: 0 done; 1 failed, and nothing was written; 2 usage; 3 some guest stamps are unsolved.
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A perf.data file or folder, a raw Intel PT stream, or - for standard input
-    #[arg(value_name = "IN")]
-    input: PathBuf,
+    #[command(flatten)]
+    input: InputArg,
     /// Write the corrected recording here
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
@@ -45,8 +44,8 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args) -> Result<Outcome> {
     let (report, outcome) = if args.in_place && !args.dry_run {
         let ((mut report, outcome), undo_file) =
-            in_place(&args.input, &args.correlation.options(), |solved| {
-                (Report::new(solved, Some(&args.input)), Outcome::of(solved))
+            in_place(args.input.path(), &args.correlation.options(), |solved| {
+                (Report::new(solved, Some(args.input.path())), Outcome::of(solved))
             })?;
         report.undo_file = undo_file.as_deref().map(json_path);
         (report, outcome)
@@ -73,7 +72,7 @@ pub(crate) fn run(args: &Args) -> Result<Outcome> {
 
 fn copy(args: &Args, output: Option<&Path>) -> Result<(Report, Outcome)> {
     let options = args.correlation.options();
-    let input = ptcorr_hosted::open(&args.input)?;
+    let input = ptcorr_hosted::open(args.input.path())?;
     let source = Source::timed(&input, &options.timing)?;
     let copy = output.map(|path| {
         source.recording.as_ref().map(Recording::check_rewritable).transpose()?;

@@ -5,6 +5,7 @@ use super::survey::{self, MAX_BUFFERS, MAX_INDEXED_IDS, Saved, Survey};
 use super::{Entry, Error, Losses, NoTrace, Owner, Part, PerfData, Place, Queue, Shortfall, snapshots};
 use crate::clock::Ratio;
 use crate::correlate::{self, Buffer, BufferFlags, Config};
+use crate::packet::find_psb;
 use crate::perf_data::{
     AuxFlags, AuxtraceInfo, CpuModel, CsEtmInfo, Feature, IdIndexEntry, PtConfig, PtInfo, RecordKind,
     TimeConv,
@@ -228,6 +229,11 @@ impl<'a> Recording<'a> {
     /// The size of the trace, without what snapshots repeat.
     pub fn trace_bytes(&self) -> u64 {
         self.parts.iter().map(|part| part.bytes.len() as u64).sum()
+    }
+
+    /// Whether its trace has a PSB, without which Intel PT cannot be decoded.
+    pub fn has_psb(&self) -> bool {
+        self.buffers.iter().any(|buffer| find_psb(buffer.bytes()).is_some())
     }
 
     /// The index of the queue that has the buffer with this index.

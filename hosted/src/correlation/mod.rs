@@ -2,22 +2,24 @@
 
 mod host_time;
 mod options;
+mod solve;
 mod source;
 mod stamps;
 mod vms;
 
 use anyhow::{Result, bail, ensure};
-use ptcorr_core::correlate::{self, Buffer, ClockSlot, Contradiction, Patch, Stretch, Summary};
+use ptcorr_core::correlate::{self, Buffer, ClockSlot, Patch, Stretch, Summary};
 use ptcorr_core::packet::Fault;
 
+pub use crate::input::is_raw_pt;
 pub use host_time::Piece;
 pub use options::{Options, Progress, TimingOptions};
-pub use source::{Source, SourceQueue, is_raw_pt};
+pub use solve::edits;
+pub use source::{Source, SourceQueue};
 pub use vms::Vm;
 
 use crate::input::{Input, Owner, Place};
 use crate::output::Edit;
-use crate::text::clock_text;
 
 /// Room for the clocks of 1024 vCPUs that each change their offset many times.
 const MAX_CLOCKS: usize = 1 << 14;
@@ -85,7 +87,7 @@ impl<'a> Correlation<'a> {
                 continue;
             }
             if let Some(contradiction) = solution.contradiction() {
-                bail!(refusal(&contradiction));
+                bail!(solve::refusal(&contradiction));
             }
             let stamps = summary.host + summary.rewritten + summary.unchanged + summary.unsolved;
             ensure!(
@@ -135,18 +137,4 @@ impl<'a> Correlation<'a> {
         edits.sort();
         edits
     }
-}
-
-fn refusal(Contradiction { given, shown, .. }: &Contradiction) -> String {
-    let vcpu = shown.vmcs.map_or_else(|| "a vCPU".to_owned(), |vmcs| format!("VMCS {vmcs:#x}"));
-    let evidence = match (shown.interval, shown.clock) {
-        (Some((least, greatest)), _) => format!("an offset from {least:#x} to {greatest:#x}"),
-        (None, Some(clock)) => clock_text(clock),
-        (None, None) => "another".to_owned(),
-    };
-    format!(
-        "the trace contradicts the offset {} given for {vcpu}: it shows {evidence}. Leave the offset out to have it \
-         learned, or add --trust-offsets to apply it regardless",
-        clock_text(*given)
-    )
 }

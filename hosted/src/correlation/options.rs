@@ -2,7 +2,7 @@
 
 use std::num::NonZeroUsize;
 
-use ptcorr_core::clock::Ratio;
+use ptcorr_core::clock::{Ratio, Timing};
 use ptcorr_core::correlate::GivenOffset;
 
 /// Starts showing a task of so many bytes. What it returns is told each count of bytes that is done.
@@ -21,7 +21,7 @@ pub struct Options {
     pub threads: Option<NonZeroUsize>,
     /// Replaces what the recording says of its timing packets.
     pub timing: TimingOptions,
-    /// Take a raw stream that has no timestamps.
+    /// Take a trace that has no timestamps.
     pub allow_untimed: bool,
     /// No corrected byte will be asked for.
     pub report_only: bool,
@@ -38,4 +38,13 @@ pub struct TimingOptions {
     pub mtc_period: Option<u8>,
     /// The TSC's frequency in units of 100 MHz.
     pub max_non_turbo_ratio: Option<u8>,
+}
+
+impl TimingOptions {
+    /// Replaces what is given here.
+    pub fn apply(&self, known: &mut Timing) {
+        known.tsc_ctc = self.tsc_ctc.or(known.tsc_ctc);
+        known.mtc_period = self.mtc_period.or(known.mtc_period);
+        known.max_non_turbo_ratio = self.max_non_turbo_ratio.unwrap_or(known.max_non_turbo_ratio);
+    }
 }

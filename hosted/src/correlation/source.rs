@@ -5,14 +5,10 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 use ptcorr_core::clock::Ratio;
 use ptcorr_core::correlate::{self, Buffer, BufferFlags, Config};
-use ptcorr_core::packet::{Decoder, Packet};
 use ptcorr_core::perf_data::PtConfig;
 
 use super::TimingOptions;
-use crate::input::{Input, Owner, Place, Recording};
-
-/// How far into a file a raw stream must show a sound PSB+: twice the longest PSB period.
-const RAW_PROBE_BYTES: usize = 128 << 20;
+use crate::input::{Input, Owner, Place, Recording, is_raw_pt};
 
 /// The trace of one CPU or thread.
 pub struct SourceQueue {
@@ -37,12 +33,6 @@ pub struct Source<'a> {
     /// The end of the buffers' positions.
     pub(super) end: u64,
     places: Vec<Place>,
-}
-
-/// Whether the bytes hold a PSB with sound packets up to its PSBEND.
-pub fn is_raw_pt(bytes: &[u8]) -> bool {
-    let probe = &bytes[..bytes.len().min(RAW_PROBE_BYTES)];
-    Decoder::new().packets(probe).flatten().any(|decoded| decoded.packet == Packet::PsbEnd)
 }
 
 impl<'a> Source<'a> {

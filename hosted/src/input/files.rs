@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata, TryLockError};
 use std::io::{self, IsTerminal, Seek};
+use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
@@ -13,8 +14,10 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use memmap2::Mmap;
 use ptcorr_core::perf_data;
 
+use super::expand::Expansion;
 use super::map::{self, map_file};
 use super::spool::Spool;
+use crate::room::{Arena, HeapRoom};
 use crate::text::shown;
 
 /// The name of the perf.data inside a folder that perf recorded.
@@ -71,6 +74,10 @@ pub struct Input {
     is_folder: bool,
     /// The main file, then any `data.N`.
     files: Vec<InputFile>,
+    /// The tables that core makes of it.
+    arena: Arena,
+    /// What its compressed records hold.
+    pub(super) expansion: OnceLock<Expansion>,
     /// Trace that was copied out of compressed records.
     pub(super) expanded_trace: OnceLock<Mmap>,
     /// A copy of the AUXTRACE_INFO record, which may have been compressed too.
@@ -80,14 +87,7 @@ pub struct Input {
 impl Input {
     /// Opens without regard to any undo file.
     pub(crate) fn open_for(path: &Path, access: Access) -> Result<Self> {
-        let mut input = Self {
-            path: path.to_owned(),
-            location: None,
-            is_folder: false,
-            files: Vec::new(),
-            expanded_trace: OnceLock::new(),
-            auxtrace_info: OnceLock::new(),
-        };
+        let mut input = Self::empty(path);
         let verb = if access == Access::Shared { "read" } else { "change" };
         let opened = if path == Path::new("-") { input.open_stdin(access) } else { input.open_path(access) };
         opened.with_context(|| format!("cannot {verb} {}", input.name()))?;
@@ -97,6 +97,19 @@ impl Input {
             input.name()
         );
         Ok(input)
+    }
+
+    fn empty(path: &Path) -> Self {
+        Self {
+            path: path.to_owned(),
+            location: None,
+            is_folder: false,
+            files: Vec::new(),
+            arena: Arena::default(),
+            expansion: OnceLock::new(),
+            expanded_trace: OnceLock::new(),
+            auxtrace_info: OnceLock::new(),
+        }
     }
 
     fn open_stdin(&mut self, access: Access) -> Result<()> {
@@ -191,6 +204,12 @@ impl Input {
     /// The files that hold records. The main one has index 0.
     pub fn files(&self) -> &[InputFile] {
         &self.files
+    }
+
+    /// Memory that lasts as long as it does, with `threads` threads or one for each core.
+    pub fn room(&self, threads: Option<NonZeroUsize>) -> HeapRoom<'_> {
+        let files = self.files.iter().map(|file| (&file.handle, file.bytes()));
+        HeapRoom::new(&self.arena, threads).reading(files.collect())
     }
 
     /// Gives up the mappings, so that the files may be written. The handles keep the locks.

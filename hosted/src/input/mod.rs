@@ -4,7 +4,11 @@
 //! into queues.
 
 mod compressed;
+mod contents;
+mod expand;
+mod explain;
 mod files;
+mod format;
 mod map;
 mod perf_data;
 mod queue;
@@ -12,9 +16,12 @@ mod recording;
 mod spool;
 mod survey;
 
+pub use explain::{blind_spots, cut};
 pub(crate) use files::Access;
 pub use files::{Input, InputFile, MAIN_FILE, is_record_file};
+pub use format::{is_raw_pt, not_a_trace};
 pub use map::map_file;
 pub use perf_data::{Entry, PerfData};
-pub use queue::{Buffer, Owner, Place, Queue};
+pub use ptcorr_core::recording::{Owner, Place};
+pub use queue::{Buffer, Queue};
 pub use recording::{Recording, Trace};

@@ -1,43 +1,10 @@
 //! The buffers of one AUX ring, in order.
 
-use std::fmt;
-
 use ptcorr_core::perf_data::{Aux, AuxFlags};
+use ptcorr_core::recording::{Owner, Place};
 
 /// perf pads a payload to a multiple of 8 bytes.
 const MAX_PADDING: usize = 7;
-
-/// What a ring followed.
-#[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
-pub enum Owner {
-    /// The CPU with this number.
-    Cpu(u32),
-    /// The thread with this ID.
-    Thread(u32),
-}
-
-impl fmt::Display for Owner {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Cpu(cpu) => write!(f, "CPU {cpu}"),
-            Self::Thread(tid) => write!(f, "thread {}", tid.cast_signed()),
-        }
-    }
-}
-
-/// Where a buffer's first byte lies.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Place {
-    /// At this offset of the file with this index in [`Input::files`](super::Input::files).
-    File {
-        /// The index of the file.
-        file: u32,
-        /// The offset in it.
-        offset: u64,
-    },
-    /// Inside compressed records, where it cannot be rewritten.
-    Compressed,
-}
 
 /// A stretch of trace with no gap inside.
 #[derive(Clone, Copy, Debug)]

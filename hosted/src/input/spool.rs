@@ -25,15 +25,12 @@ impl Spool {
     }
 
     pub(super) fn append_stream(&mut self, mut stream: impl Read) -> Result<()> {
-        let mut chunk = vec![0; 1 << 16];
-        loop {
-            match stream.read(&mut chunk) {
-                Ok(0) => return Ok(()),
-                Ok(count) => self.append(&chunk[..count]).map(drop)?,
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(error.into()),
-            }
-        }
+        self.length += io::copy(&mut stream, &mut self.file).with_context(advice)? as usize;
+        Ok(())
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.length
     }
 
     pub(super) fn finish(self) -> Result<File> {

@@ -1,0 +1,87 @@
+//! Driving core's correlation for an [`Input`].
+
+use anyhow::{Result, bail, ensure};
+use ptcorr_core::correlate::Contradiction;
+use ptcorr_core::recording::{Correlated, Error, Place, Recording};
+use ptcorr_core::room::Room;
+
+use super::Options;
+use crate::input::Input;
+use crate::output::Edit;
+use crate::text::clock_text;
+
+impl Input {
+    /// Solves its guests' clocks. Fails if it has no timed Intel PT trace, or contradicts a given offset.
+    pub fn correlate(&self, options: &Options) -> Result<Correlated<'_>> {
+        let recording = self.recording()?;
+        if options.allow_untimed {
+            self.require_intel_pt(&recording)?;
+        } else {
+            self.require_timed_intel_pt(&recording)?;
+        }
+        self.correlate_recording(recording, options)
+    }
+
+    /// As [`correlate`](Self::correlate), for its [`recording`](Self::recording), which need not have trace.
+    pub fn correlate_recording<'a>(
+        &'a self,
+        mut recording: Recording<'a>,
+        options: &Options,
+    ) -> Result<Correlated<'a>> {
+        options.timing.apply(&mut recording.config.timing);
+        recording.config.verify = options.verify;
+        recording.config.trust_offsets = options.trust_offsets;
+        let room = self.room(options.threads);
+        let mut bar = None;
+        let mut shown = 0;
+        let show = |progress: ptcorr_core::recording::Progress| {
+            if progress.done == 0 {
+                let task = if progress.verifying { "Verifying" } else { "Scanning" };
+                (bar, shown) = (options.progress.map(|start| start(task, progress.total)), 0);
+            }
+            bar.iter().for_each(|advance| advance(progress.done - shown));
+            shown = progress.done;
+        };
+        let given =
+            room.lend_with(options.offsets.len(), |index| options.offsets[index]).map_err(Error::from);
+        let correlated = given.and_then(|given| Correlated::new(recording, given, &room, show));
+        let correlated = correlated.map_err(|error| self.explain(error))?;
+
+        if let Some(contradiction) = correlated.solution.contradiction() {
+            bail!(refusal(&contradiction));
+        }
+        let summary = correlated.summary();
+        let stamps = summary.host + summary.rewritten + summary.unchanged + summary.unsolved;
+        ensure!(
+            stamps > 0 || correlated.recording.data.is_some() || options.allow_untimed,
+            "{} has no TSC packets, so it has no timestamps; record again with TSC enabled",
+            self.name()
+        );
+        Ok(correlated)
+    }
+}
+
+/// The changes to the input's files, in order. Trace in compressed records has none.
+pub fn edits(correlated: &Correlated<'_>) -> Vec<Edit> {
+    let in_files = correlated.patches().filter_map(|(place, patch)| match place {
+        Place::File { file, offset } => Some(Edit::new(file, offset, patch.bytes())),
+        Place::Compressed => None,
+    });
+    let mut edits: Vec<Edit> = in_files.collect();
+    edits.sort();
+    edits
+}
+
+pub(super) fn refusal(Contradiction { given, shown, .. }: &Contradiction) -> String {
+    let vcpu = shown.vmcs.map_or_else(|| "a vCPU".to_owned(), |vmcs| format!("VMCS {vmcs:#x}"));
+    let evidence = match (shown.interval, shown.clock) {
+        (Some((least, greatest)), _) => format!("an offset from {least:#x} to {greatest:#x}"),
+        (None, Some(clock)) => clock_text(clock),
+        (None, None) => "another".to_owned(),
+    };
+    format!(
+        "the trace contradicts the offset {} given for {vcpu}: it shows {evidence}. Leave the offset out to have it \
+         learned, or add --trust-offsets to apply it regardless",
+        clock_text(*given)
+    )
+}
