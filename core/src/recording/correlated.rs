@@ -1,14 +1,14 @@
 //! A recording with its guests' clocks solved.
 
-use super::stamps::{self, Harvest, Progress};
+use super::stamps::{self, Harvest, MARKS_PER_BUFFER, Progress};
 use super::{Error, Owner, Part, PerfData, Place, Queue, Recording};
 use crate::correlate::{self, ClockSlot, GivenOffset, Patch, Solution, Summary};
 use crate::packet::{Damage, Fault, find_psb};
 use crate::perf_data::{AuxFlags, Body, File, RecordKind, SampleType};
 use crate::room::{Room, bytes_for};
 
-/// Room for the clocks of 1024 vCPUs that each change their offset many times.
-const MAX_CLOCKS: usize = 1 << 14;
+/// All that the solver can use: one for each clock of each vCPU.
+const MAX_CLOCKS: usize = u16::MAX as usize;
 
 /// The quick scan makes do with this many, since filling the large table would show in its time.
 const USUAL_CLOCKS: usize = 1 << 11;
@@ -53,22 +53,28 @@ impl<'a> Correlated<'a> {
         if recording.check_intel_pt().is_err() {
             recording.end = 0;
         }
-        recording.config.verify |= recording.trace_bytes() < ALWAYS_VERIFY_BELOW;
+        let lists_damage = recording.config.verify || recording.trace_bytes() < ALWAYS_VERIFY_BELOW;
+        // Asking for the damage changes nothing else, so solving always starts from the quick scan.
+        recording.config.verify = false;
         let (jobs, mut found) = (stamps::lend_jobs(recording.end, room)?, Harvest::default());
-        loop {
-            found.gather(&recording, jobs, room, &mut on_progress)?;
-            let config = recording.config;
-            let most_clocks = if config.verify { MAX_CLOCKS } else { USUAL_CLOCKS };
+        let mut most_clocks = USUAL_CLOCKS;
+        let solution = loop {
+            found.gather(&recording, true, jobs, room, &mut on_progress)?;
             let clocks = room.lend((found.stamps.len() + given.len()).min(most_clocks), ClockSlot::EMPTY)?;
             let stamps = core::mem::take(&mut found.stamps).into_slice();
-            let solution = correlate::solve(&config, given, stamps, clocks);
+            let solution = correlate::solve(&recording.config, given, stamps, clocks);
             let Summary { wants_verify, table_full, .. } = solution.summary();
-            if config.verify || !(wants_verify || table_full || found.damage_count > 0) {
-                let (damage_count, damage) = (found.damage_count, found.damage.into_slice());
-                return Ok(Self { recording, solution, given, damage_count, damage });
+            if recording.config.verify || !(wants_verify || table_full || found.damage_count > 0) {
+                break solution;
             }
+            (recording.config.verify, most_clocks) = (true, MAX_CLOCKS);
+        };
+        if lists_damage && !recording.config.verify {
             recording.config.verify = true;
+            found.gather(&recording, false, jobs, room, &mut on_progress)?;
         }
+        let (damage_count, damage) = (found.damage_count, found.damage.into_slice());
+        Ok(Self { recording, solution, given, damage_count, damage })
     }
 
     /// A size of fixed room that will do to open and correlate a perf.data that is one file.
@@ -176,9 +182,6 @@ impl<'a> Correlated<'a> {
         own.take_while(move |at| *at < end).map(move |at| (at - start) as usize)
     }
 }
-
-/// A scan lists where each buffer starts and when it was saved, beside the stamps.
-const MARKS_PER_BUFFER: usize = 2;
 
 /// Counts the bytes that could start a stamp, without decoding.
 #[derive(Default)]

@@ -25,8 +25,10 @@ pub enum Error {
     TooManyQueues(usize),
     /// It has more buffers and losses than this limit.
     TooManyBuffers(usize),
-    /// It has more timestamps than this, the limit for a trace of its size.
+    /// It has more timestamps than this limit.
     TooManyStamps(usize),
+    /// A long stretch of it has more than one timestamp in so many bytes, which no CPU sends.
+    StampsTooDense(usize),
     /// The room ran out.
     NoRoom,
 }
@@ -46,6 +48,7 @@ impl fmt::Display for Error {
             Self::TooManyQueues(limit) => write!(f, "trace of more than {limit} CPUs or threads"),
             Self::TooManyBuffers(limit) => write!(f, "more than {limit} buffers of trace"),
             Self::TooManyStamps(limit) => write!(f, "more than {limit} timestamps"),
+            Self::StampsTooDense(bytes) => write!(f, "more than one timestamp in every {bytes} bytes"),
             Self::NoRoom => NoRoom.fmt(f),
         }
     }

@@ -1,5 +1,6 @@
 //! Scanning a recording for stamps, on the caller's threads.
 
+use core::cell::Cell;
 use core::ops::Range;
 
 use super::{Error, Recording};
@@ -16,14 +17,20 @@ const JOBS_PER_THREAD: usize = 8;
 /// At perf's default PSB period, this many stamps are about 3 TiB of trace.
 const MAX_STAMPS: usize = 1 << 28;
 
-/// A CPU sends at least this much with each stamp: a TSC, a CBR, and a start and stop of tracing.
-const LEAST_BYTES_PER_STAMP: u64 = 16;
+/// A CPU sends more than this with each stamp: a TSC packet alone has 8 bytes.
+const LEAST_BYTES_PER_STAMP: usize = 10;
 
 /// So many stamps are solved in a moment, however densely they lie.
-const FREE_STAMPS: usize = 1 << 20;
+const FREE_STAMPS: usize = 1 << 16;
+
+/// How often a scan looks whether its stamps lie too densely.
+const CHECK_BYTES: usize = 256 << 10;
+
+/// A scan lists where each buffer starts and when it was saved, beside the stamps.
+pub(super) const MARKS_PER_BUFFER: usize = 2;
 
 /// A job with more than this only counts them, so that a trace past the limit is refused without being stored.
-const MAX_JOB_STAMPS: usize = (JOB_BYTES / LEAST_BYTES_PER_STAMP) as usize;
+const MAX_JOB_STAMPS: usize = JOB_BYTES as usize / LEAST_BYTES_PER_STAMP;
 
 pub(super) const MAX_DAMAGE_LISTED: usize = 1000;
 
@@ -47,6 +54,7 @@ pub(super) struct Harvest<'a> {
     pub(super) damage: List<'a, Damage>,
     pub(super) damage_count: u64,
     stamp_count: usize,
+    is_too_dense: bool,
     is_out_of_room: bool,
 }
 
@@ -80,21 +88,18 @@ pub(super) fn bytes_for_scan(end: u64, stamps: usize, threads: usize) -> usize {
     .fold(0, usize::saturating_add)
 }
 
-fn stamp_limit(recording: &Recording<'_>) -> usize {
-    let by_size = usize::try_from(recording.end / LEAST_BYTES_PER_STAMP).unwrap_or(usize::MAX);
-    by_size.saturating_add(FREE_STAMPS).min(MAX_STAMPS)
-}
-
 impl<'a> Harvest<'a> {
-    /// Finds the stamps of the whole recording, in order.
+    /// Finds the damage of the whole recording, and its stamps if they are wanted, in order.
     pub(super) fn gather(
         &mut self,
         recording: &Recording<'a>,
+        wants_stamps: bool,
         jobs: &mut [Job<'a>],
         room: &impl Room<'a>,
         on_progress: &mut dyn FnMut(Progress),
     ) -> Result<(), Error> {
-        let (config, total, limit) = (&recording.config, recording.end, stamp_limit(recording));
+        let (config, total) = (&recording.config, recording.end);
+        let limit = if wants_stamps { MAX_STAMPS } else { 0 };
         self.clear();
         let mut done = 0;
         while done < total && !jobs.is_empty() {
@@ -105,10 +110,13 @@ impl<'a> Harvest<'a> {
             }
             room.share(jobs, |Job { positions, found }| {
                 found.clear();
-                found.scan(config, recording, positions.clone(), MAX_JOB_STAMPS, room);
+                found.scan(config, recording, positions.clone(), limit.min(MAX_JOB_STAMPS), room);
             });
             let count =
                 jobs.iter().fold(self.stamp_count, |sum, job| sum.saturating_add(job.found.stamp_count));
+            if jobs.iter().any(|job| job.found.is_too_dense) {
+                return Err(Error::StampsTooDense(LEAST_BYTES_PER_STAMP));
+            }
             if count > limit {
                 return Err(Error::TooManyStamps(limit));
             }
@@ -138,7 +146,7 @@ impl<'a> Harvest<'a> {
         (self.damage_count, self.stamp_count, self.is_out_of_room) = (0, 0, false);
     }
 
-    /// Adds what lies among these positions. Stamps beyond `most` are only counted.
+    /// Adds what lies among these positions. Stamps beyond `most` are only counted; with 0, not even that.
     fn scan(
         &mut self,
         config: &Config,
@@ -150,9 +158,19 @@ impl<'a> Harvest<'a> {
         if positions.is_empty() {
             return;
         }
-        correlate::scan(config, recording.buffers, positions, |found| match found {
+        let (allowed, is_too_dense) = (Cell::new(self.stamp_count + FREE_STAMPS), Cell::new(false));
+        let mut fetch = |bytes: &[u8], take: &mut dyn FnMut(&[u8])| {
+            allowed.set(allowed.get() + MARKS_PER_BUFFER);
+            for chunk in bytes.chunks(CHECK_BYTES).take_while(|_| !is_too_dense.get()) {
+                allowed.set(allowed.get() + chunk.len() / LEAST_BYTES_PER_STAMP);
+                room.read(chunk, take);
+            }
+        };
+        correlate::scan_fetched(config, recording.buffers, positions, &mut fetch, &mut |found| match found {
+            Found::Stamp(_) if most == 0 => {}
             Found::Stamp(stamp) => {
                 self.stamp_count += 1;
+                is_too_dense.set(is_too_dense.get() || self.stamp_count > allowed.get());
                 if self.stamp_count <= most && !self.is_out_of_room {
                     self.is_out_of_room = self.stamps.push(room, stamp).is_err();
                 }
@@ -164,6 +182,7 @@ impl<'a> Harvest<'a> {
                 }
             }
         });
+        self.is_too_dense |= is_too_dense.get();
     }
 
     fn append(&mut self, later: &Self, room: &impl Room<'a>) -> Result<(), NoRoom> {

@@ -42,9 +42,12 @@ impl Input {
                 "{name} has {error}, which is the limit; record for a shorter time, or with a larger ring (-m ,SIZE)"
             ),
             Error::TooManyStamps(_) => anyhow!(
-                "{name} holds {error}, which is the limit for its size; record for a shorter time, or with a \
+                "{name} holds {error}, which is the limit; record for a shorter time, or with a \
                  longer psb_period"
             ),
+            Error::StampsTooDense(_) => {
+                anyhow!("{name} holds {error}, which is past the limit; no CPU sends such trace")
+            }
             Error::NoRoom => {
                 anyhow!(
                     "{name} needs more memory than this process may have; raise the limit, or record less"
