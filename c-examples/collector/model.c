@@ -1,9 +1,9 @@
-/* A sink that replays a simulated trace in bursts, and an uplink to the file collected.pt on QEMU's host. */
+/* A sink that replays a simulated trace in bursts, and an uplink to the file collector.data on QEMU's host. */
 
 #include "hardware.h"
 #include "semihosting.h"
 
-/* Defines traced_cpu, known_offsets, trace and bursts. */
+/* Defines traced_cpu, traced_machine, known_offsets, trace and bursts. */
 #include "collector.inc"
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
@@ -29,14 +29,15 @@ bool sink_capture(ptcorr_sink_registers *registers)
     return true;
 }
 
-bool uplink_send(const uint8_t *bytes, size_t length)
+int32_t uplink_send(void *context, const uint8_t *bytes, size_t length)
 {
     enum { WRITE_BINARY = 5 };
-    static const char name[] = "collected.pt";
+    static const char name[] = "collector.data";
     static intptr_t file = -1;
 
+    (void)context;
     if (file == -1)
         file = semihosting_call(SYS_OPEN, (uintptr_t)(uintptr_t[]){(uintptr_t)name, WRITE_BINARY, sizeof name - 1});
-    return file != -1 &&
-           semihosting_call(SYS_WRITE, (uintptr_t)(uintptr_t[]){(uintptr_t)file, (uintptr_t)bytes, length}) == 0;
+    return file == -1 ||
+           semihosting_call(SYS_WRITE, (uintptr_t)(uintptr_t[]){(uintptr_t)file, (uintptr_t)bytes, length}) != 0;
 }

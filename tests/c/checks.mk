@@ -73,11 +73,12 @@ check-budget: $(OUT)/forward-pass.elf
 	tests/c/budget.py $<
 
 check-collector: $(EXAMPLES)/collector.elf
-	rm -f $(EXAMPLES)/collected.pt
+	rm -f $(EXAMPLES)/collector.data
 	cd $(EXAMPLES) && '$(CURDIR)/$(BOARD)/run' cortex_m4 collector.elf >collector.defmt; \
 	    status=$$?; defmt-print -e collector.elf --log-format '{s}' <collector.defmt | tee collector.log; exit $$status
 	diff -u $(SIMULATED)/collector.log $(EXAMPLES)/collector.log
-	cmp $(SIMULATED)/collector.true $(EXAMPLES)/collected.pt
+	$(CARGO) build --quiet --package ptcorr
+	tests/c/check-collector $(CARGO_TARGET_DIR)/debug/ptcorr $(EXAMPLES)/collector.data $(SIMULATED)
 
 PRIVILEGE_x86_64 := ring 0
 PRIVILEGE_aarch64 := EL2

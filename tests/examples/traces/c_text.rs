@@ -19,3 +19,12 @@ pub(crate) fn traced_cpu(scenario: &Scenario) -> String {
         scenario.config().timing.max_non_turbo_ratio
     )
 }
+
+/// The definition of `traced_machine`, which is a Skylake server.
+pub(crate) fn traced_machine(scenario: &Scenario) -> String {
+    format!(
+        "const ptcorr_writer_setup traced_machine = {{.size = sizeof(ptcorr_writer_setup), .tsc_hz = {}, \
+         .cpu_signature = 0x50654}};\n",
+        u64::from(scenario.config().timing.max_non_turbo_ratio) * 100_000_000
+    )
+}

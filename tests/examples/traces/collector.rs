@@ -4,9 +4,14 @@ use std::ops::Range;
 use std::path::Path;
 use std::{fs, io};
 
-use ptcorr_tests::sim::{CpuTrace, Owner, Scenario, Simulation};
+use ptcorr_core::correlate::GuestClock;
+use ptcorr_core::correlate::live::Counts;
+use ptcorr_core::packet::{Decoder, find_psb};
+use ptcorr_core::vmx::Kind;
+use ptcorr_tests::sim::{CpuTrace, Owner, Scenario, Simulation, TrueStamp};
 
 use crate::c_text;
+use crate::monitor::true_transitions;
 
 /// As in `c-examples/collector/hardware.h`.
 const SINK_SIZE: usize = 512;
@@ -54,19 +59,34 @@ pub(crate) fn write(folder: &Path) -> io::Result<()> {
     };
     let source = [
         c_text::traced_cpu(&scenario),
+        c_text::traced_machine(&scenario),
         c_text::array("const ptcorr_offset known_offsets", vcpus.iter().map(known)),
         c_text::array("static const uint8_t trace", &cpu.recorded),
         c_text::array("static const uint16_t bursts", bursts),
     ];
     fs::write(folder.join("collector.inc"), source.concat())?;
 
-    let barrier = 0x7fff_ffff_u32.to_le_bytes().repeat(4);
-    let sent = [&cpu.corrected[..lost.start], &barrier, &cpu.corrected[lost.end + FRAME..]].concat();
-    fs::write(folder.join("collector.true"), &sent)?;
+    // What follows the gap starts at a PSB, and so do the exits that can be seen there.
+    let resumed = lost.end + FRAME + find_psb(&cpu.corrected[lost.end + FRAME..]).expect("a PSB follows");
+    let mut decoder = Decoder::new();
+    decoder.packets(&cpu.corrected[..lost.start]).for_each(drop);
+    let sent = [&cpu.corrected[..lost.start - decoder.pending()], &cpu.corrected[resumed..]];
+    fs::write(folder.join("collector.true"), sent.concat())?;
+    let exits = true_transitions(&scenario, cpu).into_iter().filter(|event| {
+        event.kind == Kind::Exit && !(lost.start..resumed).contains(&(event.offset as usize))
+    });
+    let rows = exits.map(|exit| format!("{:#x} {:#x}\n", exit.vmcs.unwrap_or(0), exit.tsc.unwrap_or(0)));
+    fs::write(folder.join("collector.exits"), rows.collect::<String>())?;
 
-    let kept = cpu.stamps.iter().filter(|stamp| stamp.owner == Owner::Guest && !lost.contains(&stamp.offset));
+    let kept = cpu.stamps.iter().filter(|stamp| !(lost.start..resumed).contains(&stamp.offset));
+    let (guests, hosts): (Vec<&TrueStamp>, _) = kept.partition(|stamp| stamp.owner == Owner::Guest);
+    let mut counts = Counts::default();
+    (counts.host, counts.rewritten) = (hosts.len() as u64, guests.len() as u64);
     let mut log = format!("the sink overflowed at offset {}: {FRAME} or more bytes lost\n", lost.start);
-    log.extend(vcpus.iter().map(|(vmcs, offset)| format!("VMCS {vmcs:#x}: offset {offset:#x}\n")));
-    log += &format!("{} bytes sent, {} stamps rewritten, 0 unsolved\n", sent.len(), kept.count());
+    log.extend(vcpus.iter().map(|(vmcs, offset)| {
+        let clock = format!("GuestClock {{ offset: {offset:#x}, multiplier: {:#x} }}", GuestClock::UNSCALED);
+        format!("VMCS Some({vmcs:#x}): Some({clock}), Confirmed\n")
+    }));
+    log += &format!("{} bytes: {counts:?}\n", cpu.recorded.len() - lost.len());
     fs::write(folder.join("collector.log"), log)
 }

@@ -28,7 +28,7 @@ hyp start_ns=9000 duration_ns=300
 ";
 
 /// The transitions that the true bytes show, checked against those that the simulator made.
-fn true_timeline(scenario: &Scenario, cpu: &CpuTrace) -> Vec<Event> {
+pub(crate) fn true_transitions(scenario: &Scenario, cpu: &CpuTrace) -> Vec<Event> {
     let (mut tracker, mut rest) = (Tracker::new(scenario.config().timing), &cpu.corrected[..]);
     let events: Vec<Event> = iter::from_fn(|| tracker.next_event(&mut rest))
         .filter(|event| matches!(event.kind, Kind::Entry | Kind::Exit))
@@ -58,7 +58,7 @@ pub(crate) fn write(folder: &Path) -> io::Result<()> {
     };
     let simulation = Simulation::run(&scenario);
     let (cpu, vm) = (&simulation.cpus[0], &simulation.vms[0]);
-    let timeline = true_timeline(&scenario, cpu);
+    let timeline = true_transitions(&scenario, cpu);
     let guest_stamps: Vec<_> = cpu.stamps.iter().filter(|stamp| stamp.owner == Owner::Guest).collect();
 
     let mut writes = Vec::new();

@@ -1,5 +1,7 @@
 //! Events, and the fields that tie a record to one.
 
+use ptcorr_core::perf_data::{Attr, AttrFlags, SampleType};
+
 use super::Fields;
 
 /// Bits of `sample_type`.
@@ -95,19 +97,14 @@ impl Event {
 
     /// The attr, cut or extended to `size`. What lies past the known fields is not zero.
     pub(super) fn attr(&self, big_endian: bool, size: u32) -> Vec<u8> {
-        let bits = |range: std::ops::Range<u32>| range.map(|bit| (self.flags >> bit & 1, 1));
-        let mut bytes = Fields::new(big_endian)
-            .u32(self.pmu_type)
-            .u32(size)
-            .words(&[self.config, self.period, self.sample_type, self.read_format])
-            .bit_fields(bits(0..15).chain([(self.precise_ip.into(), 2)]).chain(bits(17..64)))
-            .words(&[0, 0, 0, self.branch_sample_type, self.sample_regs_user])
-            .u32(self.sample_stack_user)
-            .u32(0)
-            .words(&[self.sample_regs_intr, 0])
-            .u32(self.aux_sample_size)
-            .raw(&[0; 28])
-            .bytes;
+        let mut attr = Attr::default();
+        (attr.pmu_type, attr.size, attr.config, attr.period) = (self.pmu_type, size, self.config, self.period);
+        attr.sample_type = SampleType::from_bits_retain(self.sample_type);
+        (attr.flags, attr.precise_ip) = (AttrFlags::from_bits_retain(self.flags), self.precise_ip);
+        (attr.read_format, attr.branch_sample_type) = (self.read_format, self.branch_sample_type);
+        (attr.sample_regs_user, attr.sample_regs_intr) = (self.sample_regs_user, self.sample_regs_intr);
+        (attr.sample_stack_user, attr.aux_sample_size) = (self.sample_stack_user, self.aux_sample_size);
+        let mut bytes = Fields::new(big_endian).with(|out| out.attr(&attr).zeros(16)).bytes;
         bytes.resize(size.max(64) as usize, 0xee);
         bytes
     }

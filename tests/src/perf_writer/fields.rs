@@ -1,5 +1,8 @@
 //! Building a run of fields in either byte order.
 
+use ptcorr_core::perf_data::ByteOrder;
+use ptcorr_core::writer::Encoder;
+
 /// Bytes under construction.
 #[derive(Clone, Debug)]
 pub struct Fields {
@@ -14,40 +17,36 @@ impl Fields {
         Self { bytes: Vec::new(), big_endian }
     }
 
-    /// Puts bytes as they are.
-    pub fn raw(mut self, bytes: &[u8]) -> Self {
-        self.bytes.extend_from_slice(bytes);
+    /// Puts whatever `put` encodes.
+    pub fn with(mut self, put: impl for<'a, 'b> FnOnce(&'a mut Encoder<'b>) -> &'a mut Encoder<'b>) -> Self {
+        let order = if self.big_endian { ByteOrder::Big } else { ByteOrder::Little };
+        put(&mut Encoder::new(order, &mut |bytes| self.bytes.extend_from_slice(bytes)));
         self
     }
 
-    fn integer(mut self, value: u64, size: usize) -> Self {
-        let little = value.to_le_bytes().into_iter().take(size);
-        if self.big_endian {
-            self.bytes.extend(little.rev());
-        } else {
-            self.bytes.extend(little);
-        }
-        self
+    /// Puts bytes as they are.
+    pub fn raw(self, bytes: &[u8]) -> Self {
+        self.with(|out| out.raw(bytes))
     }
 
     /// Puts 16 bits.
     pub fn u16(self, value: u16) -> Self {
-        self.integer(value.into(), 2)
+        self.with(|out| out.u16(value))
     }
 
     /// Puts 32 bits.
     pub fn u32(self, value: u32) -> Self {
-        self.integer(value.into(), 4)
+        self.with(|out| out.u32(value))
     }
 
     /// Puts 64 bits.
     pub fn u64(self, value: u64) -> Self {
-        self.integer(value, 8)
+        self.with(|out| out.u64(value))
     }
 
     /// Puts 64-bit words.
     pub fn words(self, words: &[u64]) -> Self {
-        words.iter().fold(self, |fields, &word| fields.u64(word))
+        self.with(|out| out.words(words))
     }
 
     /// Puts a word of C bit-fields, given as (value, width) in the order of their declaration.
@@ -67,7 +66,6 @@ impl Fields {
 
     /// Puts a string as feature sections have it.
     pub fn string(self, text: &[u8]) -> Self {
-        let length = (text.len() + 1).next_multiple_of(64);
-        self.u32(length as u32).raw(text).raw(&vec![0; length - text.len()])
+        self.with(|out| out.string(text))
     }
 }

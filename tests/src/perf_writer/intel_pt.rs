@@ -4,6 +4,7 @@ use super::writer::padded;
 use super::{AuxBuffer, Event, Layout, Machine, Origin, Writer, flag, kind, sample};
 
 const PMU_TYPE: u32 = 8;
+const PMU_TRACEPOINT: u32 = 2;
 const TIME_SHIFT: u64 = 31;
 const SWITCH_OUT: u16 = 1 << 13;
 // Indices of the events. The IDs of each start at `ID_STEP` times one more than that.
@@ -38,6 +39,8 @@ pub struct PtSetup {
     pub exclude_user: bool,
     pub exclude_kernel: bool,
     pub filter: String,
+    /// The name and ID of each tracepoint, such as `kvm:kvm_exit`. Give their formats to [`Writer::tracing_data`].
+    pub tracepoints: Vec<(String, u64)>,
 }
 
 impl Default for PtSetup {
@@ -60,6 +63,7 @@ impl Default for PtSetup {
             exclude_user: false,
             exclude_kernel: false,
             filter: String::new(),
+            tracepoints: Vec::new(),
         }
     }
 }
@@ -78,7 +82,7 @@ impl PtSetup {
     }
 
     fn events(&self) -> Vec<Event> {
-        let event = |index: usize, name, pmu_type| {
+        let event = |index: usize, name: &str, pmu_type| {
             let mut event = Event::beside_trace(name, pmu_type, ID_STEP * (index as u64 + 1), self.cpus);
             event.sample_type &= if self.per_thread { !sample::CPU } else { u64::MAX };
             event
@@ -94,7 +98,16 @@ impl PtSetup {
         sideband.flags |= flag::CONTEXT_SWITCH | flag::COMM | flag::MMAP;
         let mut sampled = Event { aux_sample_size: 60 << 10, ..event(SAMPLED, "cycles", 0) };
         sampled.sample_type |= sample::AUX;
-        [pt, sideband].into_iter().chain(self.aux_sample.then_some(sampled)).collect()
+        let tracepoints = (self.first_tracepoint()..).zip(&self.tracepoints).map(|(index, (name, id))| {
+            let mut tracepoint = Event { config: *id, ..event(index, name, PMU_TRACEPOINT) };
+            tracepoint.sample_type |= sample::PERIOD | sample::RAW;
+            tracepoint
+        });
+        [pt, sideband].into_iter().chain(self.aux_sample.then_some(sampled)).chain(tracepoints).collect()
+    }
+
+    fn first_tracepoint(&self) -> usize {
+        SAMPLED + usize::from(self.aux_sample)
     }
 }
 
@@ -204,6 +217,14 @@ impl PtWriter {
         let rest = self.writer.fields().u64(trace.len() as u64).raw(&trace);
         let end = self.writer.sample(&self.origin(SAMPLED, cpu, tsc), 0x40_1000, 0, &rest);
         end.map(|end| end - trace.len())
+    }
+
+    /// A hit of the tracepoint with this index in the setup, in a thread given as (pid, tid).
+    pub fn tracepoint(&mut self, index: usize, cpu: u32, tsc: u64, (pid, tid): (u32, u32), raw: &[u8]) {
+        let origin = Origin { pid, tid, ..self.origin(self.setup.first_tracepoint() + index, cpu, tsc) };
+        let size = (raw.len() + 4).next_multiple_of(8) - 4;
+        let rest = self.writer.fields().u64(1).u32(size as u32).with(|out| out.raw(raw).zeros(size - raw.len()));
+        self.writer.sample(&origin, 0xffff_ffff_c000_0000, 0, &rest);
     }
 
     /// The whole file.

@@ -1,4 +1,4 @@
-//! Writes perf.data files that real perf reads. It shares no code with the reader that it tests.
+//! Writes perf.data files that real perf reads. It adds every form and record of perf's to core's writer.
 //!
 //! ```
 //! use ptcorr_tests::perf_writer::{Layout, PtSetup, PtWriter};
@@ -20,4 +20,5 @@ pub use coresight::coresight_writer;
 pub use event::{Event, Origin, flag, sample};
 pub use fields::Fields;
 pub use intel_pt::{PtSetup, PtWriter};
-pub use writer::{AuxBuffer, Compression, Layout, Machine, Writer, kind};
+pub use ptcorr_core::writer::AuxtraceHeader as AuxBuffer;
+pub use writer::{Compression, Layout, Machine, Writer, kind};

@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 
+use ptcorr_core::perf_data::RecordKind;
+use ptcorr_core::writer::{AuxtraceHeader, FileHeader};
+
 use super::{Event, Fields, Origin, flag, sample};
 
 /// Record types.
@@ -27,7 +30,7 @@ pub mod kind {
     pub const COMPRESSED2: u32 = 83;
 }
 
-const HEADER_SIZE: usize = 104;
+const FEATURE_TRACING_DATA: u32 = 1;
 /// Small, so that inner records straddle the compressed ones.
 const COMPRESSED_PIECE: usize = 1000;
 
@@ -101,21 +104,6 @@ impl Default for Machine {
     }
 }
 
-/// The header of an AUXTRACE record.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct AuxBuffer {
-    /// The AUX offset of the first byte.
-    pub offset: u64,
-    /// The TSC when it was copied.
-    pub reference: u64,
-    /// The ring's number.
-    pub queue: u32,
-    /// The thread, for a ring that follows one.
-    pub tid: Option<u32>,
-    /// The CPU, for a ring that follows one.
-    pub cpu: Option<u32>,
-}
-
 /// A perf.data under construction. Methods that write trace give its file offset, unless it is compressed.
 pub struct Writer {
     layout: Layout,
@@ -159,10 +147,6 @@ impl Writer {
         event.attr(self.layout.big_endian, self.layout.attr_size)
     }
 
-    fn magic(&self) -> Fields {
-        self.fields().u64(u64::from_le_bytes(*b"PERFILE2"))
-    }
-
     fn describe(&self, machine: &Machine) -> BTreeMap<u32, Fields> {
         let new = || self.fields();
         let mut names = new().u32(self.events.len() as u32).u32(self.layout.attr_size.max(64));
@@ -191,7 +175,7 @@ impl Writer {
     }
 
     fn start_pipe(&mut self) {
-        self.bytes = self.magic().u64(16).bytes;
+        self.bytes = self.fields().with(|out| out.pipe_header()).bytes;
         for event in self.events.clone() {
             self.record(kind::HEADER_ATTR, 0, self.fields().raw(&self.attr(&event)).words(&event.ids));
         }
@@ -204,7 +188,7 @@ impl Writer {
     }
 
     fn start_file(&mut self) {
-        let (mut head, mut table) = (self.fields().raw(&[0; HEADER_SIZE]), self.fields());
+        let (mut head, mut table) = (self.fields().raw(&[0; FileHeader::SIZE as usize]), self.fields());
         for event in &self.events {
             table =
                 table.raw(&self.attr(event)).words(&[head.bytes.len() as u64, 8 * event.ids.len() as u64]);
@@ -228,10 +212,13 @@ impl Writer {
         body: Fields,
         payload: &[u8],
     ) -> Option<usize> {
-        let record = self.framed(kind, misc, &body);
+        self.put_record(kind, &self.framed(kind, misc, &body), payload)
+    }
+
+    fn put_record(&mut self, kind: u32, record: &[u8], payload: &[u8]) -> Option<usize> {
         if let Some(encoder) = self.encoder.as_mut().filter(|_| kind < 64 || self.layout.compress_everything)
         {
-            encoder.write_all(&record).and_then(|()| encoder.write_all(payload)).unwrap();
+            encoder.write_all(record).and_then(|()| encoder.write_all(payload)).unwrap();
             return None;
         }
         self.flush_compressed();
@@ -245,7 +232,7 @@ impl Writer {
 
     fn framed(&self, kind: u32, misc: u16, body: &Fields) -> Vec<u8> {
         let size = u16::try_from(8 + body.bytes.len()).expect("a record is under 64 KiB");
-        self.fields().u32(kind).u16(misc).u16(size).raw(&body.bytes).bytes
+        self.fields().with(|out| out.record_header(RecordKind(kind), misc, size).raw(&body.bytes)).bytes
     }
 
     fn flush_compressed(&mut self) {
@@ -309,12 +296,21 @@ impl Writer {
     }
 
     /// Writes an AUXTRACE record and its payload, padded as perf pads it.
-    pub fn auxtrace(&mut self, buffer: &AuxBuffer, trace: &[u8]) -> Option<usize> {
-        let payload = padded(trace);
-        let body =
-            self.fields().words(&[payload.len() as u64, buffer.offset, buffer.reference]).u32(buffer.queue);
-        let body = body.u32(buffer.tid.unwrap_or(u32::MAX)).u32(buffer.cpu.unwrap_or(u32::MAX)).u32(0);
-        self.record_with_payload(kind::AUXTRACE, 0, body, &payload)
+    pub fn auxtrace(&mut self, header: &AuxtraceHeader, trace: &[u8]) -> Option<usize> {
+        let bytes = self.fields().with(|out| out.auxtrace(header, &[trace])).bytes;
+        let (record, payload) = bytes.split_at(AuxtraceHeader::SIZE.into());
+        self.put_record(kind::AUXTRACE, record, payload)
+    }
+
+    /// Adds the description of the tracepoints. In pipe form, call it before their first sample.
+    pub fn tracing_data(&mut self, contents: &[u8]) {
+        if self.layout.pipe {
+            let contents = padded(contents);
+            let size = self.fields().u32(contents.len() as u32).u32(0);
+            self.record_with_payload(kind::HEADER_TRACING_DATA, 0, size, &contents);
+        } else {
+            self.features.insert(FEATURE_TRACING_DATA, self.fields().raw(contents));
+        }
     }
 
     /// Writes a FINISHED_ROUND record.
@@ -333,21 +329,17 @@ impl Writer {
             self.features
                 .insert(18, self.auxtrace_offsets.iter().fold(index, |index, &at| index.u64(at).u64(48)));
         }
-        let data_size = if self.layout.unfinished { 0 } else { self.bytes.len() - self.data_at };
-        let entry_size = self.layout.attr_size.max(64) as usize + 16;
-        let sizes = [
-            HEADER_SIZE,
-            entry_size,
-            self.attrs_at,
-            self.data_at - self.attrs_at,
-            self.data_at,
-            data_size,
-            0,
-            0,
-        ];
-        let header = self.magic().words(&sizes.map(|size| size as u64));
-        let bits: u32 = self.features.keys().map(|id| 1 << id).sum();
-        let header = if self.layout.narrow { header.u32(bits) } else { header.u64(bits.into()) };
+        let data_end = if self.layout.unfinished { self.data_at } else { self.bytes.len() };
+        let bits: u64 = self.features.keys().map(|id| 1 << id).sum();
+        // The bitmap is an array of `long`, whose first comes first in either byte order.
+        let bits = if self.layout.narrow && self.layout.big_endian { bits << 32 } else { bits };
+        let header = FileHeader {
+            attr_size: self.layout.attr_size.max(64),
+            attrs: self.attrs_at as u64..self.data_at as u64,
+            data: self.data_at as u64..data_end as u64,
+            features: [bits, 0, 0, 0],
+        };
+        let header = self.fields().with(|out| out.file_header(&header));
         self.bytes[..header.bytes.len()].copy_from_slice(&header.bytes);
 
         if !self.layout.unfinished {

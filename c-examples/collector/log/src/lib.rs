@@ -5,7 +5,15 @@
 
 #![no_std]
 
+use ptcorr_core::correlate::live::{Counts, VmcsEntry};
 use {cortex_m as _, defmt_semihosting as _};
+
+/// A `ptcorr_live_counts`.
+#[repr(C)]
+struct LiveCounts {
+    settled: u64,
+    counts: Counts,
+}
 
 #[unsafe(no_mangle)]
 extern "C" fn log_loss(offset: u64, at_least: u64) {
@@ -13,13 +21,13 @@ extern "C" fn log_loss(offset: u64, at_least: u64) {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn log_vcpu(vmcs: u64, offset: u64) {
-    defmt::info!("VMCS {=u64:#x}: offset {=u64:#x}", vmcs, offset);
+extern "C" fn log_vcpu(vcpu: &VmcsEntry) {
+    defmt::info!("VMCS {:#x}: {:#x}, {}", vcpu.vmcs(), vcpu.clock(), vcpu.certainty());
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn log_totals(bytes: u64, rewritten: u64, unsolved: u64) {
-    defmt::info!("{=u64} bytes sent, {=u64} stamps rewritten, {=u64} unsolved", bytes, rewritten, unsolved);
+extern "C" fn log_totals(totals: &LiveCounts) {
+    defmt::info!("{=u64} bytes: {}", totals.settled, totals.counts);
 }
 
 #[unsafe(no_mangle)]
