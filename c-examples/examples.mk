@@ -56,6 +56,11 @@ $(EXAMPLES)/collector.elf: $(BOARD)/cortex_m4.ld $(LOG_BUILD)/defmt.ld \
     $(OUT)/$(CORTEX_M4)/libptcorr.a $(LOG_BUILD)/libcollector_log.a | $(EXAMPLES)
 	$(LINK_IMAGE)
 
+RECORDER := $(wildcard c-examples/linux/*.[ch])
+
+$(EXAMPLES)/flight-recorder: $(RECORDER) $(OUT)/$(HOST)/libptcorr.a include/ptcorr.h | $(EXAMPLES)
+	$(CC) -O2 -std=gnu99 $(C_WARNINGS) -Iinclude -o $@ $(filter %.c %.a,$^)
+
 MONITOR := $(wildcard c-examples/monitor/*.c) $(BOARD)/memory.c
 
 $(EXAMPLES)/monitor-x86_64.elf: $(BOARD)/x86_64.ld $(call objects,x86_64,$(MONITOR) $(BOARD)/x86_64.S) \

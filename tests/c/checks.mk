@@ -1,6 +1,6 @@
 # The checks of the C library. The top-level Makefile includes this; .ci/install-c-tools has the tools.
 
-CHECKS := header abi archives install hosted budget collector monitor neon lints perf package
+CHECKS := header abi archives install hosted budget collector recorder monitor neon lints perf package
 .PHONY: check abi $(addprefix check-,$(CHECKS))
 
 check: $(addprefix check-,$(CHECKS))
@@ -72,13 +72,25 @@ $(OUT)/forward-pass.elf: $(call objects,cortex_m4,tests/c/budget.c) $(OUT)/$(COR
 check-budget: $(OUT)/forward-pass.elf
 	tests/c/budget.py $<
 
-check-collector: $(EXAMPLES)/collector.elf
+PTCORR := $(CARGO_TARGET_DIR)/debug/ptcorr
+
+$(PTCORR): FORCE
+	$(CARGO) build --quiet --package ptcorr
+
+check-collector: $(EXAMPLES)/collector.elf $(PTCORR)
 	rm -f $(EXAMPLES)/collector.data
 	cd $(EXAMPLES) && '$(CURDIR)/$(BOARD)/run' cortex_m4 collector.elf >collector.defmt; \
 	    status=$$?; defmt-print -e collector.elf --log-format '{s}' <collector.defmt | tee collector.log; exit $$status
 	diff -u $(SIMULATED)/collector.log $(EXAMPLES)/collector.log
-	$(CARGO) build --quiet --package ptcorr
-	tests/c/check-collector $(CARGO_TARGET_DIR)/debug/ptcorr $(EXAMPLES)/collector.data $(SIMULATED)
+	tests/c/collectors.py firmware $(PTCORR) $(EXAMPLES)/collector.data $(SIMULATED)
+
+MOCKED := fopen ioctl mmap poll syscall sysconf
+
+$(OUT)/%/mocked-recorder: $(filter-out %/cpu.c,$(RECORDER)) tests/c/mock_ring.c $(HOSTED_NEEDS)
+	$(LINK_HOSTED) -U_FORTIFY_SOURCE $(MOCKED:%=-Wl,--wrap=%)
+
+check-recorder: $(OUT)/plain/mocked-recorder $(EXAMPLES)/flight-recorder $(PTCORR) $(SIMULATED)/collector.inc
+	tests/c/collectors.py linux $(PTCORR) $< $(SIMULATED)
 
 PRIVILEGE_x86_64 := ring 0
 PRIVILEGE_aarch64 := EL2

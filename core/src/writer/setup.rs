@@ -83,7 +83,11 @@ impl TraceSetup {
         }
         feature(out, Feature::EVENT_DESC, 12 + ATTR_SIZE + STRING_SIZE + 8).u32(1).u32(ATTR_SIZE.into());
         out.attr(&attr).u32(1).string(b"intel_pt//").u64(EVENT_ID);
-        feature(out, FEATURE_PMU_MAPPINGS, 8 + STRING_SIZE + 4).u32(1).u32(PMU_TYPE).string(b"intel_pt").u32(0);
+        feature(out, FEATURE_PMU_MAPPINGS, 8 + STRING_SIZE + 4)
+            .u32(1)
+            .u32(PMU_TYPE)
+            .string(b"intel_pt")
+            .u32(0);
 
         let (shift, mult, zero) = self.time.parts();
         let time = [shift.into(), mult.into(), zero];
@@ -117,7 +121,16 @@ impl TraceSetup {
         let (tsc_ticks, ctc_ticks) = self.timing.tsc_ctc.map_or((0, 0), Ratio::terms);
         out.record(RecordKind::AUXTRACE_INFO, 8 + 8 * WORDS).u32(AUXTRACE_INTEL_PT).u32(0);
         out.u64(PMU_TYPE.into()).words(time);
-        out.words(&[has_time_zero, TSC_EN, DIS_RETC, has_switches, is_snapshot, is_per_cpu, MTC_EN, MTC_FREQ]);
+        out.words(&[
+            has_time_zero,
+            TSC_EN,
+            DIS_RETC,
+            has_switches,
+            is_snapshot,
+            is_per_cpu,
+            MTC_EN,
+            MTC_FREQ,
+        ]);
         out.u64(tsc_ticks.into()).u64(ctc_ticks.into()).u64(CYC_EN);
         out.u64(self.timing.max_non_turbo_ratio.into()).u64(filter_len);
     }

@@ -8,7 +8,9 @@ use ptcorr_core::writer::{TraceSetup, TraceWriter};
 use crate::args::{Growable, array, check, read_sized};
 use crate::config::{ptcorr_config, read_config};
 use crate::state::{self, Storage};
-use crate::status::{PTCORR_E_NULL, PTCORR_E_RANGE, PTCORR_E_SIZE, PTCORR_E_STOPPED, ptcorr_status, status_of};
+use crate::status::{
+    PTCORR_E_NULL, PTCORR_E_RANGE, PTCORR_E_SIZE, PTCORR_E_STOPPED, ptcorr_status, status_of,
+};
 
 /// User mode is not traced.
 pub const PTCORR_WRITER_EXCLUDE_USER: u32 = 1 << 0;

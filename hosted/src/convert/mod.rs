@@ -77,7 +77,11 @@ fn write(sorted: &Sorted<'_>, order: ByteOrder, output: &mut impl Write) -> io::
     }
     for (event, ids) in sorted.events.iter().zip(&ids) {
         let (pmu_type, after_size) = (&event.attr[..4], &event.attr[8..]);
-        out.raw(pmu_type).u32(header.attr_size).raw(after_size).zeros(attr_size - event.attr.len()).section(ids);
+        out.raw(pmu_type)
+            .u32(header.attr_size)
+            .raw(after_size)
+            .zeros(attr_size - event.attr.len())
+            .section(ids);
     }
     sorted.write_records(&mut out);
     for contents in features.values() {

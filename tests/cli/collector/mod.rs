@@ -32,7 +32,8 @@ fn collected() -> (Simulation, Vec<u8>) {
 fn convert(folder: &Path, bytes: &[u8]) -> (PathBuf, PathBuf, String) {
     let (input, output) = (folder.join("pipe.data"), folder.join("file.data"));
     fs::write(&input, bytes).unwrap();
-    let report = ptcorr().arg("convert").arg(&input).arg("--overwrite").arg("-o").arg(&output).exits(0).stdout;
+    let report =
+        ptcorr().arg("convert").arg(&input).arg("--overwrite").arg("-o").arg(&output).exits(0).stdout;
     (input, output, report)
 }
 
@@ -44,7 +45,8 @@ fn events(path: &Path) -> String {
 fn both_forms_of_a_collectors_output_show_every_exit() {
     let (folder, (simulation, bytes)) = (tempfile::tempdir().unwrap(), collected());
     let (pipe, file, _) = convert(folder.path(), &bytes);
-    let exits = simulation.cpus.iter().flat_map(|cpu| &cpu.transitions).filter(|transition| !transition.entry);
+    let exits =
+        simulation.cpus.iter().flat_map(|cpu| &cpu.transitions).filter(|transition| !transition.entry);
     assert_eq!(events(&pipe).matches("vm-exit").count(), exits.count());
     assert_eq!(events(&pipe), events(&file));
 }
@@ -56,7 +58,10 @@ fn perf_lists_the_packets_of_the_file_form() {
     let (_, file, _) = convert(folder.path(), &bytes);
     let dump = Command::new(perf).args(["report", "-D", "-f", "-i"]).arg(file).exits(0).stdout;
     assert!(!dump.contains("Bad packet"));
-    assert_eq!(dump.matches(" TSC 0x").count(), simulation.cpus.iter().map(|cpu| cpu.stamps.len()).sum::<usize>());
+    assert_eq!(
+        dump.matches(" TSC 0x").count(),
+        simulation.cpus.iter().map(|cpu| cpu.stamps.len()).sum::<usize>()
+    );
 }
 
 #[test]
@@ -64,7 +69,9 @@ fn a_converted_pipe_has_the_events_features_and_records_of_the_file_form() {
     let folder = tempfile::tempdir().unwrap();
     let setup = PtSetup { tracepoints: vec![("kvm:kvm_exit".to_owned(), 7)], ..PtSetup::default() };
     let plain = Layout::default();
-    for layout in [plain, Layout { big_endian: true, ..plain }, Layout { compression: Compression::Type81, ..plain }] {
+    for layout in
+        [plain, Layout { big_endian: true, ..plain }, Layout { compression: Compression::Type81, ..plain }]
+    {
         let [pipe, expected] = [true, false].map(|pipe| {
             let mut writer = PtWriter::new(Layout { pipe, ..layout }, &setup);
             writer.writer.tracing_data(b"16 bytes of text");
@@ -79,11 +86,18 @@ fn a_converted_pipe_has_the_events_features_and_records_of_the_file_form() {
 #[test]
 fn a_cut_pipe_keeps_the_trace_that_it_has() {
     let (folder, (_, bytes)) = (tempfile::tempdir().unwrap(), collected());
-    let last = File::parse(&bytes).unwrap().records().map(Result::unwrap).filter(|record| record.payload().len() > 100);
+    let last = File::parse(&bytes)
+        .unwrap()
+        .records()
+        .map(Result::unwrap)
+        .filter(|record| record.payload().len() > 100);
     let last = last.last().unwrap();
     for (end, kept) in [(last.payload_offset() + 21, Some(21)), (last.offset() + 21, None)] {
         let (_, file, report) = convert(folder.path(), &bytes[..end as usize]);
-        assert!(report.contains(&format!("ends inside the record at offset {:#x}", last.offset())), "{report}");
+        assert!(
+            report.contains(&format!("ends inside the record at offset {:#x}", last.offset())),
+            "{report}"
+        );
         let converted = fs::read(file).unwrap();
         let file = File::parse(&converted).unwrap();
         let record = file.records().last().unwrap().unwrap();

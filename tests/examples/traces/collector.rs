@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use ptcorr_core::correlate::GuestClock;
 use ptcorr_core::correlate::live::Counts;
-use ptcorr_core::packet::{Decoder, find_psb};
+use ptcorr_core::packet::find_psb;
 use ptcorr_core::vmx::Kind;
 use ptcorr_tests::sim::{CpuTrace, Owner, Scenario, Simulation, TrueStamp};
 
@@ -68,10 +68,6 @@ pub(crate) fn write(folder: &Path) -> io::Result<()> {
 
     // What follows the gap starts at a PSB, and so do the exits that can be seen there.
     let resumed = lost.end + FRAME + find_psb(&cpu.corrected[lost.end + FRAME..]).expect("a PSB follows");
-    let mut decoder = Decoder::new();
-    decoder.packets(&cpu.corrected[..lost.start]).for_each(drop);
-    let sent = [&cpu.corrected[..lost.start - decoder.pending()], &cpu.corrected[resumed..]];
-    fs::write(folder.join("collector.true"), sent.concat())?;
     let exits = true_transitions(&scenario, cpu).into_iter().filter(|event| {
         event.kind == Kind::Exit && !(lost.start..resumed).contains(&(event.offset as usize))
     });
@@ -79,6 +75,8 @@ pub(crate) fn write(folder: &Path) -> io::Result<()> {
     fs::write(folder.join("collector.exits"), rows.collect::<String>())?;
 
     let kept = cpu.stamps.iter().filter(|stamp| !(lost.start..resumed).contains(&stamp.offset));
+    let rows = kept.clone().map(|stamp| format!("{:#x}\n", stamp.host_tsc));
+    fs::write(folder.join("collector.stamps"), rows.collect::<String>())?;
     let (guests, hosts): (Vec<&TrueStamp>, _) = kept.partition(|stamp| stamp.owner == Owner::Guest);
     let mut counts = Counts::default();
     (counts.host, counts.rewritten) = (hosts.len() as u64, guests.len() as u64);

@@ -4,6 +4,7 @@ mod c_text;
 mod collector;
 mod monitor;
 mod recordings;
+mod rings;
 
 use std::path::PathBuf;
 use std::{env, fs, io};
@@ -16,6 +17,8 @@ fn main() -> io::Result<()> {
     collector::write(&folder)?;
     monitor::write(&folder)?;
     recordings::write(&folder.join("recordings"))?;
+
+    rings::write(&folder.join("rings"))?;
 
     let stream = Simulation::run(&Scenario { cpus: 1, pebs: 0.1, decoys: 0.1, ..Scenario::default() });
     fs::write(folder.join("stream.pt"), &stream.cpus[0].recorded)?;

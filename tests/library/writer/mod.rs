@@ -22,7 +22,9 @@ fn read_back(bytes: &[u8]) -> (Vec<(usize, &[u8])>, Vec<usize>) {
         assert_eq!(record.offset() % 8, 0);
         match record.body().unwrap() {
             Body::Auxtrace(buffer) => buffers.push((buffer.offset as usize, buffer.payload)),
-            Body::Aux(aux) if aux.flags == AuxFlags::TRUNCATED => losses.push((aux.offset + aux.size) as usize),
+            Body::Aux(aux) if aux.flags == AuxFlags::TRUNCATED => {
+                losses.push((aux.offset + aux.size) as usize)
+            }
             _ => {}
         }
     }
@@ -68,10 +70,12 @@ fn a_slow_counter_has_a_conversion_and_a_stopped_one_none() {
 
 #[test]
 fn chunks_of_any_size_give_the_same_trace_in_records_of_whole_packets() {
-    let scenario = Scenario { cpus: 1, bytes_per_cpu: 16 << 10, cyc: true, decoys: 0.3, ..Scenario::default() };
+    let scenario =
+        Scenario { cpus: 1, bytes_per_cpu: 16 << 10, cyc: true, decoys: 0.3, ..Scenario::default() };
     let (trace, setup) = (&Simulation::run(&scenario).cpus[0].recorded[3..], setup(&scenario));
     let decodable = &trace[find_psb(trace).unwrap()..];
-    let starts: Vec<_> = Decoder::new().packets(decodable).map(|item| item.unwrap().offset as usize).collect();
+    let starts: Vec<_> =
+        Decoder::new().packets(decodable).map(|item| item.unwrap().offset as usize).collect();
     for size in [1, 2, 3, 7, 16, 17, 1000, trace.len()] {
         let (mut bytes, mut writer) = (header(&setup), TraceWriter::new(&setup, 0));
         for chunk in trace.chunks(size) {

@@ -98,7 +98,8 @@ impl Event {
     /// The attr, cut or extended to `size`. What lies past the known fields is not zero.
     pub(super) fn attr(&self, big_endian: bool, size: u32) -> Vec<u8> {
         let mut attr = Attr::default();
-        (attr.pmu_type, attr.size, attr.config, attr.period) = (self.pmu_type, size, self.config, self.period);
+        (attr.pmu_type, attr.size, attr.config, attr.period) =
+            (self.pmu_type, size, self.config, self.period);
         attr.sample_type = SampleType::from_bits_retain(self.sample_type);
         (attr.flags, attr.precise_ip) = (AttrFlags::from_bits_retain(self.flags), self.precise_ip);
         (attr.read_format, attr.branch_sample_type) = (self.read_format, self.branch_sample_type);

@@ -223,7 +223,8 @@ impl PtWriter {
     pub fn tracepoint(&mut self, index: usize, cpu: u32, tsc: u64, (pid, tid): (u32, u32), raw: &[u8]) {
         let origin = Origin { pid, tid, ..self.origin(self.setup.first_tracepoint() + index, cpu, tsc) };
         let size = (raw.len() + 4).next_multiple_of(8) - 4;
-        let rest = self.writer.fields().u64(1).u32(size as u32).with(|out| out.raw(raw).zeros(size - raw.len()));
+        let rest =
+            self.writer.fields().u64(1).u32(size as u32).with(|out| out.raw(raw).zeros(size - raw.len()));
         self.writer.sample(&origin, 0xffff_ffff_c000_0000, 0, &rest);
     }
 
