@@ -66,6 +66,7 @@ impl Event {
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
+#[repr(C)]
 pub struct Counts {
     /// Stamps that are the host's.
     pub host: u64,
