@@ -41,20 +41,26 @@ $(OUT)/%/$(SHARED): $(OUT)/%/ptcorr.o
 	$(CC) -shared -Wl,-soname,$(SONAME),-z,defs,-z,relro,-z,now $(LDFLAGS) -o $@ $<
 
 install: all
-	install -d '$(DESTDIR)$(INCLUDEDIR)' '$(DESTDIR)$(LIBDIR)/pkgconfig'
+	install -d '$(DESTDIR)$(INCLUDEDIR)' '$(DESTDIR)$(LIBDIR)/pkgconfig' '$(DESTDIR)$(LIBDIR)/cmake/ptcorr'
 	install -m 644 include/ptcorr.h '$(DESTDIR)$(INCLUDEDIR)'
 	install -m 644 $(addprefix $(OUT)/$(TARGET)/,$(LIBRARIES)) '$(DESTDIR)$(LIBDIR)'
 ifneq ($(filter $(SHARED),$(LIBRARIES)),)
 	ln -sf $(SHARED) '$(DESTDIR)$(LIBDIR)/$(SONAME)'
 	ln -sf $(SONAME) '$(DESTDIR)$(LIBDIR)/libptcorr.so'
 endif
-	sed -e "s|@PREFIX@|$(call for_pkg_config,$(PREFIX))|" -e "s|@LIBDIR@|$(call for_pkg_config,$(LIBDIR))|" \
-	    -e "s|@INCLUDEDIR@|$(call for_pkg_config,$(INCLUDEDIR))|" -e 's|@VERSION@|$(VERSION)|' \
-	    ffi/ptcorr.pc.in >'$(DESTDIR)$(LIBDIR)/pkgconfig/ptcorr.pc'
-	chmod 644 '$(DESTDIR)$(LIBDIR)/pkgconfig/ptcorr.pc'
+	$(call fill_in,ptcorr.pc,pkgconfig)
+	$(call fill_in,ptcorr-config.cmake,cmake/ptcorr)
+	$(call fill_in,ptcorr-config-version.cmake,cmake/ptcorr)
 
-# An absolute path with its spaces escaped, as the replacement text of sed.
+# $(call fill_in,TEMPLATE,FOLDER_IN_LIBDIR)
+fill_in = sed -e "s|@PREFIX@|$(call for_pkg_config,$(PREFIX))|" -e "s|@LIBDIR@|$(call for_pkg_config,$(LIBDIR))|" \
+    -e "s|@INCLUDEDIR@|$(call for_pkg_config,$(INCLUDEDIR))|" -e "s|@LIB_TO_INCLUDE@|$(lib_to_include)|" \
+    -e 's|@VERSION@|$(VERSION)|' -e 's|@SONAME@|$(SONAME)|' ffi/install/$(1).in >'$(DESTDIR)$(LIBDIR)/$(2)/$(1)' && \
+    chmod 644 '$(DESTDIR)$(LIBDIR)/$(2)/$(1)'
+
+# Paths as the replacement text of sed: an absolute one with its spaces escaped, and a relative one.
 for_pkg_config = $$(realpath -ms '$(1)' | sed 's/[&|]/\\&/g; s/ /\\\\ /g')
+lib_to_include = $$(realpath -m --relative-to='$(DESTDIR)$(LIBDIR)' '$(DESTDIR)$(INCLUDEDIR)' | sed 's/[&|]/\\&/g')
 
 $(OUT)/ptcorr.h: FORCE
 	@cbindgen --version 2>/dev/null | grep -qwF $(CBINDGEN_VERSION) || \

@@ -24,8 +24,8 @@ BARE_TARGETS := $(CORTEX_M4) x86_64-unknown-none aarch64-unknown-none-softfloat
 check-archives: $(patsubst %,$(OUT)/%/libptcorr.a,$(HOST) $(NEON) $(BARE_TARGETS))
 	for archive in $^; do tests/c/check-archive $$archive include/ptcorr.h || exit; done
 
-check-install: all
-	+tests/c/check-install
+check-install: all $(SIMULATED)/collector.inc
+	+tests/c/check-install $(SIMULATED)
 
 check-package:
 	tests/c/check-package

@@ -43,7 +43,7 @@ fn plan_bursts(cpu: &CpuTrace) -> (Vec<usize>, Range<usize>) {
 }
 
 pub(crate) fn write(folder: &Path) -> io::Result<()> {
-    let scenario = Scenario { cpus: 1, retimes: 0.0, decoys: 0.1, ..Scenario::default() };
+    let scenario = Scenario { cpus: 1, cyc: true, retimes: 0.0, decoys: 0.1, ..Scenario::default() };
     let mut simulation = Simulation::run(&scenario);
     let offsets = simulation.offsets();
     let cpu = &mut simulation.cpus[0];
