@@ -54,6 +54,7 @@
  *   13. The pKVM tracker.
  *   14. Overlap between consecutive snapshots.
  *   15. KVM's and the scheduler's tracepoints.
+ *   16. Writing perf.data.
  */
 
 #ifndef PTCORR_H
@@ -3465,6 +3466,112 @@ ptcorr_status ptcorr_tracepoint_decode(const struct ptcorr_tracepoint_formats *f
                                        size_t length,
                                        struct ptcorr_tracepoint *tracepoint,
                                        size_t tracepoint_size);
+
+/* ========================================================================================================
+ * 16. Writing perf.data.
+ * ======================================================================================================== */
+
+/**
+ * User mode is not traced.
+ */
+#define PTCORR_WRITER_EXCLUDE_USER (1 << 0)
+
+/**
+ * Kernel mode is not traced.
+ */
+#define PTCORR_WRITER_EXCLUDE_KERNEL (1 << 1)
+
+/**
+ * What a recording says of the traced machine, beyond a `ptcorr_config`. Set `tsc_hz` or the `time_` fields.
+ */
+typedef struct ptcorr_writer_setup {
+    /**
+     * `sizeof(ptcorr_writer_setup)`.
+     */
+    uint32_t size;
+    /**
+     * `PTCORR_WRITER_*`.
+     */
+    uint32_t flags;
+    /**
+     * IA32_RTIT_CTL, or Linux's `attr.config`; its MTC fields are ignored. 0 means TSC packets and branches.
+     */
+    uint64_t control;
+    /**
+     * The TSC's frequency, for a recording whose time is 0 when the TSC is.
+     */
+    uint64_t tsc_hz;
+    /**
+     * As in Linux's `perf_event_mmap_page`: nanoseconds are `time_zero + (tsc * time_mult >> time_shift)`.
+     */
+    uint64_t time_zero;
+    /**
+     * See `time_zero`.
+     */
+    uint32_t time_mult;
+    /**
+     * See `time_zero`; at most 32.
+     */
+    uint32_t time_shift;
+    /**
+     * EAX of CPUID leaf 1, which decides the errata that readers allow for. With 0, they allow for all.
+     */
+    uint32_t cpu_signature;
+    /**
+     * Zero.
+     */
+    uint32_t reserved;
+} ptcorr_writer_setup;
+
+/**
+ * Writes one CPU's trace into a perf.data in pipe form. It borrows nothing, and may be copied or moved.
+ */
+typedef struct ptcorr_writer {
+    uint64_t opaque[24];
+} ptcorr_writer;
+
+/**
+ * Takes the next bytes of the output, which are valid during the call. It returns nonzero if it could not.
+ *
+ * The call that ran it then sends no more and returns `PTCORR_E_STOPPED`; the output may end inside a record.
+ */
+typedef int32_t (*ptcorr_send_fn)(void *context, const uint8_t *bytes, size_t len);
+
+/**
+ * Sends the header of a recording, and prepares `writers[n]` for CPU `n`. `writer_size` is `sizeof *writers`.
+ *
+ * The output is whole after every call, so nothing ends it. ptcorr reads it as it is; for perf,
+ * `ptcorr convert` turns it into file form. Calls that send to one output must take turns. Returns
+ * `PTCORR_E_RANGE` unless just one of `tsc_hz` and `time_mult` is set.
+ */
+ptcorr_status ptcorr_writer_init(struct ptcorr_writer *writers,
+                                 size_t writer_size,
+                                 size_t cpu_count,
+                                 const struct ptcorr_config *config,
+                                 const struct ptcorr_writer_setup *setup,
+                                 ptcorr_send_fn send,
+                                 void *context);
+
+/**
+ * Sends the packets that end in a CPU's next chunk, which may be cut anywhere. That adds 48 to 55 bytes.
+ *
+ * `tsc` is a host TSC from after the chunk was traced, or 0; it helps to solve stamps that are still in guest
+ * time. At the start and after a loss, bytes that nothing can decode are left out, up to the next PSB.
+ */
+ptcorr_status ptcorr_writer_write(struct ptcorr_writer *writer,
+                                  const uint8_t *chunk,
+                                  size_t len,
+                                  uint64_t tsc,
+                                  ptcorr_send_fn send,
+                                  void *context);
+
+/**
+ * Records that a CPU's next chunk does not continue its last. `tsc` is about when that was noticed, or 0.
+ */
+ptcorr_status ptcorr_writer_mark_loss(struct ptcorr_writer *writer,
+                                      uint64_t tsc,
+                                      ptcorr_send_fn send,
+                                      void *context);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -21,7 +21,9 @@ Exit = tuple[int, int, str]
 
 def run(*command: str | Path, replay: Path | str = "") -> str:
     environment = {**os.environ, "REPLAY": str(replay)}
-    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, env=environment).stdout
+    finished = subprocess.run(command, capture_output=True, text=True, check=False, env=environment)
+    expect(finished.returncode == 0, f"{command}\n{finished.stderr}")
+    return finished.stdout
 
 
 def expect(holds: bool, what: str) -> None:

@@ -8,6 +8,7 @@ use ptcorr_hosted::convert::to_file_form;
 use ptcorr_hosted::output::OutputFile;
 use ptcorr_hosted::text::shown;
 
+use crate::args::InputArg;
 use crate::outcome::Outcome;
 
 /// Turn a recording in pipe form into file form, which perf can read
@@ -16,9 +17,8 @@ use crate::outcome::Outcome;
 /// file form. No timestamp changes: `ptcorr correlate` does that, before or after.
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The recording, or - for standard input
-    #[arg(value_name = "IN")]
-    input: PathBuf,
+    #[command(flatten)]
+    input: InputArg,
 
     /// The perf.data to write
     #[arg(short, long, value_name = "OUT")]
@@ -30,7 +30,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<Outcome> {
-    let input = ptcorr_hosted::open(&args.input)?;
+    let input = ptcorr_hosted::open(args.input.path())?;
     let mut file = OutputFile::create(&args.output, &input, args.overwrite)?;
     let conversion = to_file_form(&input, &mut file)?;
     file.commit()?;

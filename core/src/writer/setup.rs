@@ -118,7 +118,7 @@ impl TraceSetup {
     fn write_pt_info(&self, out: &mut Encoder<'_>, time: &[u64]) {
         const WORDS: u16 = 17;
         let (has_time_zero, has_switches, is_snapshot, is_per_cpu, filter_len) = (1, 0, 0, 1, 0);
-        let (tsc_ticks, ctc_ticks) = self.timing.tsc_ctc.map_or((0, 0), terms);
+        let (tsc_ticks, ctc_ticks) = self.timing.tsc_ctc.map_or((0, 0), Ratio::terms);
         out.record(RecordKind::AUXTRACE_INFO, 8 + 8 * WORDS).u32(AUXTRACE_INTEL_PT).u32(0);
         out.u64(PMU_TYPE.into()).words(time);
         out.words(&[
@@ -155,9 +155,4 @@ fn cpuid_text(signature: u32) -> heapless::Vec<u8, 24> {
         _ = text.extend_from_slice(digits.get(leading_zeros..).unwrap_or_default());
     }
     text
-}
-
-fn terms(ratio: Ratio) -> (u32, u32) {
-    let ctc = (1..1 << 16).find(|count| ratio.count(ratio.ticks(*count)) == *count).unwrap_or(1 << 16);
-    (ratio.ticks(ctc) as u32, ctc as u32)
 }

@@ -136,7 +136,7 @@ pub unsafe extern "C" fn ptcorr_writer_init(
 /// Sends the packets that end in a CPU's next chunk, which may be cut anywhere. That adds 48 to 55 bytes.
 ///
 /// `tsc` is a host TSC from after the chunk was traced, or 0; it helps to solve stamps that are still in guest
-/// time. Bytes before the first PSB, and between a loss and the next, are left out: nothing can decode them.
+/// time. At the start and after a loss, bytes that nothing can decode are left out, up to the next PSB.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ptcorr_writer_write(
     writer: *mut ptcorr_writer,

@@ -1,6 +1,6 @@
 //! Core's writer of perf.data, read back.
 
-use ptcorr_core::packet::{Decoder, find_psb};
+use ptcorr_core::packet::{Decoder, Packet, find_psb};
 use ptcorr_core::perf_data::{AuxFlags, AuxtraceInfo, Body, CpuModel, Feature, File};
 use ptcorr_core::writer::{TraceSetup, TraceWriter};
 use ptcorr_tests::sim::{Scenario, Simulation};
@@ -103,4 +103,19 @@ fn a_loss_lies_between_a_whole_packet_and_a_psb() {
     assert_eq!(losses, [tsc_packet]);
     let expected = [&cpu.recorded[..tsc_packet], &after[find_psb(after).unwrap()..]].concat();
     assert!(joined(&buffers).starts_with(&expected));
+}
+
+#[test]
+fn trace_that_the_cpu_restarts_after_a_loss_is_kept_from_its_first_byte() {
+    let encode =
+        |packets: &[Packet]| packets.iter().flat_map(|packet| packet.encode().to_vec()).collect::<Vec<_>>();
+    let before = encode(&[Packet::Psb, Packet::PsbEnd]);
+    let after = encode(&[Packet::Tsc(900), Packet::Tma { ctc: 9, fast_counter: 0 }, Packet::Mtc(2)]);
+    let setup = setup(&Scenario::default());
+    let (mut bytes, mut writer) = (header(&setup), TraceWriter::new(&setup, 0));
+    let send = &mut |more: &[u8]| bytes.extend_from_slice(more);
+    writer.write(&before, None, send);
+    writer.mark_loss(None, send);
+    writer.write(&after, None, send);
+    assert!(joined(&read_back(&bytes).0).starts_with(&[before, after].concat()));
 }

@@ -81,7 +81,8 @@ impl PtSetup {
         self.time_zero.wrapping_add(((u128::from(tsc) * u128::from(self.time_mult())) >> TIME_SHIFT) as u64)
     }
 
-    fn events(&self) -> Vec<Event> {
+    /// Intel PT, the sideband, the sampled event if there is one, and the tracepoints.
+    pub fn events(&self) -> Vec<Event> {
         let event = |index: usize, name: &str, pmu_type| {
             let mut event = Event::beside_trace(name, pmu_type, ID_STEP * (index as u64 + 1), self.cpus);
             event.sample_type &= if self.per_thread { !sample::CPU } else { u64::MAX };
