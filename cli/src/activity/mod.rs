@@ -9,6 +9,7 @@ mod pt;
 mod source;
 
 pub(crate) use layout::notes as write_notes;
+pub(crate) use pkvm::info as pkvm_info;
 pub(crate) use source::{Source, SourceArgs};
 
 #[derive(clap::Args)]

@@ -15,6 +15,7 @@ use memmap2::Mmap;
 use ptcorr_core::perf_data;
 
 use super::expand::Expansion;
+use super::live;
 use super::map::{self, map_file};
 use super::spool::Spool;
 use crate::room::{Arena, HeapRoom};
@@ -74,6 +75,7 @@ pub struct Input {
     is_folder: bool,
     /// The main file, then any `data.N`.
     files: Vec<InputFile>,
+    rest: Option<File>,
     /// The tables that core makes of it.
     arena: Arena,
     /// What its compressed records hold.
@@ -105,6 +107,7 @@ impl Input {
             location: None,
             is_folder: false,
             files: Vec::new(),
+            rest: None,
             arena: Arena::default(),
             expansion: OnceLock::new(),
             expanded_trace: OnceLock::new(),
@@ -117,7 +120,7 @@ impl Input {
         ensure!(!io::stdin().is_terminal(), "it is a terminal; pipe a recording in, or name a file");
         let mut handle = File::from(io::stdin().as_fd().try_clone_to_owned()?);
         let metadata = handle.metadata()?;
-        if metadata.is_file() && handle.stream_position()? == 0 {
+        if metadata.is_file() && metadata.len() > 0 && handle.stream_position()? == 0 {
             self.location = fs::canonicalize("/dev/stdin").ok();
             return self.add_file(PathBuf::new(), handle, access);
         }
@@ -126,7 +129,9 @@ impl Input {
 
     fn open_path(&mut self, access: Access) -> Result<()> {
         let metadata = fs::metadata(&self.path).map_err(with_advice)?;
-        if !metadata.is_file() && !metadata.is_dir() {
+        // A trace_pipe passes for an empty file.
+        let may_be_live = metadata.len() == 0 && access == Access::Shared;
+        if !metadata.is_dir() && (!metadata.is_file() || may_be_live) {
             ensure!(access == Access::Shared, "it is not a regular file; write a copy with -o");
             return self.add_stream(File::open(&self.path).map_err(with_advice)?, &metadata);
         }
@@ -156,7 +161,13 @@ impl Input {
             "it is a device; name a file or use a pipe"
         );
         let mut spool = Spool::new()?;
-        spool.append_stream(stream)?;
+        let (head, is_live) = live::read_head(&stream)?;
+        spool.append(&head)?;
+        if is_live {
+            self.rest = Some(stream);
+        } else {
+            spool.append_stream(stream)?;
+        }
         self.files.push(InputFile::new(PathBuf::new(), spool.finish()?)?);
         Ok(())
     }
@@ -179,6 +190,11 @@ impl Input {
     /// The contents of the main file.
     pub fn bytes(&self) -> &[u8] {
         self.files[0].bytes()
+    }
+
+    /// What follows [`bytes`](Self::bytes) in a stream of pKVM text, which may never end.
+    pub fn rest(&self) -> Option<&File> {
+        self.rest.as_ref()
     }
 
     /// The length of all its [`files`](Self::files), which is what the progress of writing counts up to.

@@ -4,11 +4,15 @@ use std::mem::MaybeUninit;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, Once, PoisonError};
+use std::time::{Duration, Instant};
 use std::{fs, io, ptr, thread};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 use signal_hook::{flag, low_level};
+
+/// Signals this close together are one: `timeout` and `sudo` pass on what the terminal has sent already.
+const ECHO: Duration = Duration::from_secs(1);
 
 /// What a signal has to mind before it ends the process.
 struct Obligations {
@@ -16,9 +20,13 @@ struct Obligations {
     scratch: Vec<PathBuf>,
     /// How many [`Deferred`] live.
     deferrals: usize,
+    /// The first signal is a [`StopRequest`].
+    stops_gently: bool,
+    stop_requested: Option<Instant>,
 }
 
-static OBLIGATIONS: Mutex<Obligations> = Mutex::new(Obligations { scratch: Vec::new(), deferrals: 0 });
+static OBLIGATIONS: Mutex<Obligations> =
+    Mutex::new(Obligations { scratch: Vec::new(), deferrals: 0, stops_gently: false, stop_requested: None });
 /// The signal that came, or 0.
 static RECEIVED: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
@@ -55,10 +63,33 @@ impl Drop for Deferred {
         let mut obligations = obligations();
         obligations.deferrals -= 1;
         if obligations.deferrals == 0 && self.signal_waits() {
+            if obligations.stops_gently
+                && obligations.stop_requested.get_or_insert_with(Instant::now).elapsed() < ECHO
+            {
+                return RECEIVED.store(0, Ordering::SeqCst);
+            }
             obligations.scratch.iter().for_each(|path| remove(path));
             // Dying by the signal itself tells a calling script to stop too.
             let _ = low_level::emulate_default_handler(RECEIVED.load(Ordering::SeqCst) as i32);
         }
+    }
+}
+
+/// For work that has no end of its own: the first Ctrl-C, SIGTERM or SIGHUP only asks it to stop, so that its result
+/// can still be written. A later one ends the process.
+pub struct StopRequest(());
+
+impl StopRequest {
+    /// This holds until the process ends.
+    pub fn listen() -> Self {
+        let _deferred = Deferred::begin();
+        obligations().stops_gently = true;
+        Self(())
+    }
+
+    /// Whether the signal has come.
+    pub fn has_come(&self) -> bool {
+        obligations().stop_requested.is_some()
     }
 }
 
@@ -75,7 +106,7 @@ fn watch_signals() -> io::Result<()> {
 }
 
 /// Whether the parent, `nohup` for one, told us to ignore a signal.
-pub fn is_ignored(signal: i32) -> bool {
+fn is_ignored(signal: i32) -> bool {
     let mut action = MaybeUninit::<libc::sigaction>::zeroed();
     // SAFETY: with no new action the call only fills in `action`, for which all zeros are valid too.
     unsafe {

@@ -130,6 +130,63 @@ fn a_loss_spoils_one_slice_and_is_reported() {
 }
 
 #[test]
+fn only_the_losses_of_the_hypervisors_buffer_count() {
+    // As trace-cmd 3.1.6 prints a main buffer and an instance.
+    let report = "\
+cpus=2
+hypervisor: CPU:0 [2 EVENTS DROPPED]
+          crosvm-77    [000]   322.000000: func:                 ip=1
+hypervisor:           crosvm-77    [001]   323.000000: hyp_enter:            reason=hvc vcpu=0
+            CPU:1 [5 EVENTS DROPPED]
+ [1]324.0: exit -99    [001]   323.000001: sched_waking:         pid=1
+hypervisor:           crosvm-77    [001]   323.000002: hyp_exit:             reason=eret_host vcpu=0
+hypervisor:           crosvm-77    [001]   323.000007: hyp_enter:            reason=hvc vcpu=0
+hypervisor: CPU:1 [17 EVENTS DROPPED]
+          crosvm-77    [001]   325.000000: hyp_exit:             reason=eret_host vcpu=0
+hypervisor: CPU:1 [SUBBUFFER START]
+          <idle>-0     [001]   325.000005: hyp_enter:            reason=smc vcpu=812
+     other: CPU:1 [100 EVENTS DROPPED]
+          <idle>-0     [001]   325.000006: sched_waking:         pid=1
+hypervisor:           <idle>-0     [001]   325.000008: hyp_exit:             reason=eret_host vcpu=0
+";
+    let stats = Sample::new(report).stats("");
+    assert_eq!(pick(&stats, "in_hypervisor faults/lost_events unreadable_lines/count"), json!([5000, 19, 0]));
+}
+
+#[test]
+fn each_cpus_time_adds_up_in_any_window() {
+    let stuck = "[003] 5.000020: hyp_exit\n[003] 5.000100: hyp_enter reason=hvc\n";
+    let sample = Sample::new([MAINLINE, stuck].concat());
+    let times = |options| pick_each(&sample.stats(options)["cpus"], "cpu in_hypervisor outside unknown");
+    assert_eq!(sample.stats("")["traced"], 890_000);
+    assert_eq!(times(""), json!([[2, 5000, 45_000, 840_000], [3, 0, 80_000, 810_000]]));
+    assert_eq!(times("--time 5.000051,5.000052"), json!([[2, 1000, 0, 0]]));
+    assert_eq!(times("--time 5.0002,5.0003"), json!([[2, 0, 0, 100_000], [3, 0, 0, 100_000]]));
+}
+
+#[test]
+fn an_empty_selection_says_what_there_is() {
+    for selection in ["--cpu 7", "--vm 1", "--time 5.000051,5.000052"] {
+        let notes = Sample::new(MAINLINE).command(&format!("events {selection}")).exits(0).stderr;
+        assert!(
+            notes.contains("5.000010000 to 5.000900000 on CPUs 2, and name the vCPU threads 812"),
+            "{notes}"
+        );
+    }
+}
+
+#[test]
+fn info_knows_pkvm_input() {
+    let info = Sample::new(MAINLINE).command("info --json").exits(0).json();
+    assert_eq!(
+        pick(&info, "source first_time_ns cpus vcpus events/hyp_enter slices faults/lost_events"),
+        json!(["trace-pipe", 5_000_010_000_u64, [2], [812], 3, 2, 17])
+    );
+    let text = Sample::new(perfetto_trace(&[])).command("info").exits(0).stdout;
+    assert!(text.starts_with("in: pKVM hypervisor events in a Perfetto trace\n"), "{text}");
+}
+
+#[test]
 fn cpus_times_and_vcpus_are_selected() {
     let sample = Sample::new(ANDROID);
     assert_eq!(sample.events("--cpu 1-3").len(), 3);
@@ -154,6 +211,7 @@ fn text_is_read_as_people_save_it() {
         windows.clone().into_bytes(),
         utf16(&windows, u16::to_le_bytes),
         utf16(&windows, u16::to_be_bytes),
+        utf16(ANDROID, u16::to_le_bytes),
         ANDROID.replace('\n', "\r\r\n").into_bytes(),
         ANDROID.replace('\n', "\r").into_bytes(),
         ANDROID.replace('\t', "   ").into_bytes(),
@@ -249,6 +307,32 @@ fn a_bundle_tells_of_losses_and_of_its_clock() {
     let events =
         Sample::new(perfetto_trace(&[number(3, 1), number(6, 50), number(7, 5050)].concat())).events("");
     assert_eq!(pick_each(&events[..2].into(), "kind time_ns"), json!([["lost", null], ["hyp_enter", 5100]]));
+}
+
+#[test]
+fn another_sources_loss_in_a_perfetto_trace_spoils_no_slice() {
+    let event = |time, kind| field(2, &[number(1, time), field(kind, &[])].concat());
+    let packet =
+        |sequence, bundle: &[&[u8]]| field(1, &[field(1, &bundle.concat()), number(10, sequence)].concat());
+    let (lost, scheduler) = (number(3, 1), event(105, 4));
+    for (between, losses) in [
+        (packet(2, &[&lost, &scheduler]), 0),
+        (packet(2, &[&lost, &field(4, &[])]), 0),
+        (packet(3, &[&lost]), 0),
+        (packet(2, &[&lost]), 1),
+        (packet(2, &[&lost, &scheduler, &event(106, 478)]), 1),
+    ] {
+        let trace = [packet(2, &[&event(100, 476)]), between, packet(2, &[&event(110, 477)])].concat();
+        assert_eq!(pick(&Sample::new(trace).stats(""), "faults/losses slices"), json!([losses, 1 - losses]));
+    }
+}
+
+#[test]
+fn gzip_does_not_multiply_what_packets_may_unfold_to() {
+    let padding = zstd::encode_all(&field(1, &field(900, &vec![0; 16 << 20]))[..], 1).unwrap();
+    let packet = field(1, &[field(133, &padding), field(900, &[0; 20 << 10])].concat());
+    let message = Sample::new(gzip(&packet.repeat(40))).command("stats").exits(1).stderr;
+    assert!(message.contains("decompresses to more than"), "{message}");
 }
 
 #[test]

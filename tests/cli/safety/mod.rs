@@ -1,4 +1,6 @@
-//! Paths and names stay text, whatever they hold.
+//! Paths and names stay text, whatever they hold; and streams that never end.
+
+mod live;
 
 use std::ffi::OsStr;
 use std::fs;

@@ -1,5 +1,6 @@
 //! `events` for pKVM.
 
+use std::cell::RefCell;
 use std::io::Write;
 
 use anyhow::Result;
@@ -63,10 +64,12 @@ impl Serialize for Listed {
 
 /// Lists the events, and returns notes on them.
 pub(crate) fn events(source: &Pkvm<'_>, json: bool, out: &mut dyn Write) -> Result<Vec<String>> {
-    let findings = source.run(|Step { event, slice }| {
+    let out = RefCell::new(out);
+    let list = |Step { event, slice }| {
         let Some(event) = event else { return Ok(()) };
-        let listed = Listed { event, completes: slice };
+        let (listed, out) = (Listed { event, completes: slice }, &mut **out.borrow_mut());
         if json { json_line(out, &listed) } else { listed.write(out) }
-    })?;
+    };
+    let findings = source.run_live(list, &|| out.borrow_mut().flush())?;
     Ok(findings.notes)
 }

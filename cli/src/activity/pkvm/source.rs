@@ -1,18 +1,21 @@
 //! One pass over the events of either format: tracked, selected and checked.
 
 use std::collections::BTreeMap;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{self, BufReader, Read};
 
 use anyhow::{Context, Result, bail, ensure};
 use flate2::bufread::MultiGzDecoder;
-use ptcorr_core::pkvm::{Counts, Event, Kind, Slice, Tracker};
+use ptcorr_core::pkvm::{Event, Kind, Slice, Tracker};
 use ptcorr_hosted::input::Input;
 use ptcorr_hosted::text::counted;
 use serde::Serialize;
 
+use super::contents::Contents;
+use super::faults::Faults;
+use super::live::LiveStream;
 use super::text::{self, BadLine, Unreadable};
+use super::unknown_time::UnknownTime;
 use crate::activity::filter::{Filter, GuestId, Moment, Window};
-use crate::activity::layout::seconds;
 use crate::activity::perfetto::read::{self as perfetto, Ending};
 
 /// How much of a file is looked at to tell its format.
@@ -42,18 +45,14 @@ impl Format {
     }
 }
 
-fn unpacked(bytes: &[u8]) -> Box<dyn BufRead + '_> {
-    if bytes.starts_with(GZIP_MAGIC) {
-        Box::new(BufReader::new(MultiGzDecoder::new(bytes)))
-    } else {
-        Box::new(bytes)
-    }
+fn unpacked(bytes: &[u8]) -> Box<dyn Read + '_> {
+    if bytes.starts_with(GZIP_MAGIC) { Box::new(MultiGzDecoder::new(bytes)) } else { Box::new(bytes) }
 }
 
 pub(crate) struct Pkvm<'a> {
     input: &'a Input,
     pub(super) format: Format,
-    filter: &'a Filter,
+    filter: Option<&'a Filter>,
     window: Window,
 }
 
@@ -67,27 +66,19 @@ pub(super) struct Step {
 
 /// What a pass found besides events.
 pub(super) struct Findings {
+    pub(super) contents: Contents,
     /// The selected part of the time from the first event to the last.
-    pub(super) extent: Option<Window>,
+    pub(super) traced: Option<Window>,
+    /// For each selected CPU, how much of that time its events do not account for.
+    pub(super) unknown: BTreeMap<u32, u64>,
     pub(super) faults: Faults,
     pub(super) unreadable: Unreadable,
     pub(super) notes: Vec<String>,
 }
 
-/// The trackers' counts, summed over the selected CPUs.
-#[derive(Serialize)]
-pub(super) struct Faults {
-    doubled_enters: u64,
-    stray_exits: u64,
-    stray_details: u64,
-    losses: u64,
-    lost_events: u64,
-    backward_steps: u64,
-    unfinished_slices: u64,
-}
-
 #[derive(Default)]
-struct Cpu {
+struct CpuState {
+    unknown: UnknownTime,
     tracker: Tracker,
     latest_ns: u64,
     /// The vCPU that the open slice was entered with.
@@ -107,7 +98,11 @@ impl<'a> Pkvm<'a> {
             filter.vm.iter().all(|id| matches!(id, GuestId::Number(_))),
             "pKVM events have no VMCS; give --vm the thread id that follows `vcpu=`"
         );
-        Ok(Self { input, format, filter, window })
+        Ok(Self { input, format, filter: Some(filter), window })
+    }
+
+    pub(super) fn whole(input: &'a Input, format: Format) -> Self {
+        Self { input, format, filter: None, window: Window::ALL }
     }
 
     pub(super) fn name(&self) -> String {
@@ -118,42 +113,60 @@ impl<'a> Pkvm<'a> {
         self.window
     }
 
-    pub(super) fn run(&self, mut visit: impl FnMut(Step) -> Result<()>) -> Result<Findings> {
-        let mut cpus = BTreeMap::<u32, Cpu>::new();
-        let (mut extent, mut any_selected) = (None, false);
-        let mut notes = Vec::new();
+    pub(super) fn run(&self, visit: impl FnMut(Step) -> Result<()>) -> Result<Findings> {
+        self.run_live(visit, &|| Ok(()))
+    }
+
+    /// Calls `before_waiting` whenever it is about to wait for more of a stream.
+    pub(super) fn run_live(
+        &self,
+        mut visit: impl FnMut(Step) -> Result<()>,
+        before_waiting: &dyn Fn() -> io::Result<()>,
+    ) -> Result<Findings> {
+        let mut cpus = BTreeMap::<u32, CpuState>::new();
+        let (mut contents, mut any_selected) = (Contents::default(), false);
         let mut sink = |event: Event| {
-            let is_loss = event.body.kind() == Kind::Lost;
-            if !is_loss {
-                extent = Some(Window::widen(extent, event.time_ns));
-            }
-            if !self.filter.takes_cpu(Some(event.cpu)) {
+            contents.add(&event);
+            if self.filter.is_some_and(|filter| !filter.takes_cpu(Some(event.cpu))) {
                 return Ok(());
             }
             let step = self.step(cpus.entry(event.cpu).or_default(), event);
             ensure!(cpus.len() <= MAX_CPUS, "it names more than {MAX_CPUS} CPUs; pick some with --cpu");
-            any_selected |= step.slice.is_some() || (step.event.is_some() && !is_loss);
+            any_selected |= step.event.is_some() && event.body.kind() != Kind::Lost;
             visit(step)
         };
-        let unreadable = self.read(&mut sink, &mut notes)?;
+        let mut notes = Vec::new();
+        let read = self.read(&mut sink, before_waiting, &mut notes);
+        let unreadable = read.with_context(|| format!("stopped reading {}", self.name()))?;
         notes.extend(unreadable.first.as_ref().map(|first| unreadable_note(unreadable.count, first)));
-        let Some(extent) = extent else { bail!("{}", self.nothing_found(&notes)) };
+        let Some(extent) = contents.extent else { bail!("{}", self.nothing_found(&notes)) };
         if !any_selected {
-            let (first, last) = (seconds(extent.start), seconds(extent.end));
-            notes.push(format!("the selection matches no event; events run from {first} to {last}"));
+            notes.push(format!("the selection matches no event; {}", contents.choices()));
         }
-        let faults = Faults::of(cpus.values_mut().map(|cpu| &mut cpu.tracker));
+        cpus.values_mut().for_each(|cpu| cpu.tracker.finish());
+        let faults = Faults::of(&cpus.values().map(|cpu| cpu.tracker.counts()).collect::<Vec<_>>());
         notes.extend(faults.note());
-        Ok(Findings { extent: self.window.clip(extent), faults, unreadable, notes })
+        let traced = self.window.clip(extent);
+        let unknown =
+            cpus.into_iter().filter_map(|(number, cpu)| Some((number, cpu.unknown.within(traced?))));
+        Ok(Findings { contents, traced, unknown: unknown.collect(), faults, unreadable, notes })
     }
 
-    fn read(&self, sink: &mut dyn FnMut(Event) -> Result<()>, notes: &mut Vec<String>) -> Result<Unreadable> {
-        let bytes = unpacked(self.input.bytes());
-        let context = || format!("stopped reading {}", self.name());
+    fn read(
+        &self,
+        sink: &mut dyn FnMut(Event) -> Result<()>,
+        before_waiting: &dyn Fn() -> io::Result<()>,
+        notes: &mut Vec<String>,
+    ) -> Result<Unreadable> {
+        let rest: Box<dyn Read> = match self.input.rest() {
+            Some(stream) => Box::new(LiveStream::new(stream, before_waiting)?),
+            None => Box::new(io::empty()),
+        };
+        let bytes = unpacked(self.input.bytes()).chain(rest);
         match self.format {
-            Format::TracePipe => text::read(bytes, sink).with_context(context),
+            Format::TracePipe => text::read(bytes, sink),
             Format::Perfetto => {
-                if let Ending::Cut(offset) = perfetto::read(bytes, sink).with_context(context)? {
+                if let Ending::Cut(offset) = perfetto::read(BufReader::new(bytes), self.input.size(), sink)? {
                     notes.push(format!("the trace is cut short inside the packet at offset {offset:#x}"));
                 }
                 Ok(Unreadable::default())
@@ -161,8 +174,9 @@ impl<'a> Pkvm<'a> {
         }
     }
 
-    fn step(&self, cpu: &mut Cpu, mut event: Event) -> Step {
+    fn step(&self, cpu: &mut CpuState, mut event: Event) -> Step {
         let slice = cpu.tracker.feed(&event);
+        cpu.unknown.feed(&event, slice.is_some(), self.window);
         let mut vcpu = cpu.vcpu;
         match event.body.kind() {
             Kind::Lost => (event.time_ns, cpu.vcpu) = (cpu.latest_ns, 0),
@@ -173,8 +187,9 @@ impl<'a> Pkvm<'a> {
             _ => {}
         }
         cpu.latest_ns = event.time_ns;
-        let takes_vcpu = self.filter.vm.is_empty()
-            || u32::try_from(vcpu).is_ok_and(|vcpu| self.filter.vm.contains(&GuestId::Number(vcpu)));
+        let wanted = self.filter.map_or(&[][..], |filter| &filter.vm);
+        let takes_vcpu = wanted.is_empty()
+            || u32::try_from(vcpu).is_ok_and(|vcpu| wanted.contains(&GuestId::Number(vcpu)));
         let overlaps = |slice: &Slice| self.window.clip(span(slice)).is_some();
         Step {
             event: Some(event).filter(|event| {
@@ -204,39 +219,4 @@ pub(super) fn span(slice: &Slice) -> Window {
 
 fn unreadable_note(count: u64, BadLine { number, text, problem }: &BadLine) -> String {
     format!("{} could not be read; the first is line {number}, as {problem}: {text}", counted(count, "line"))
-}
-
-impl Faults {
-    fn of<'t>(trackers: impl Iterator<Item = &'t mut Tracker>) -> Self {
-        let finished = |tracker: &mut Tracker| {
-            tracker.finish();
-            tracker.counts()
-        };
-        let counts: Vec<_> = trackers.map(finished).collect();
-        let sum = |field: fn(&Counts) -> u64| counts.iter().map(field).fold(0, u64::saturating_add);
-        Self {
-            doubled_enters: sum(|counts| counts.doubled_enters),
-            stray_exits: sum(|counts| counts.stray_exits),
-            stray_details: sum(|counts| counts.stray_details),
-            losses: sum(|counts| counts.losses),
-            lost_events: sum(|counts| counts.lost_events),
-            backward_steps: sum(|counts| counts.backward_steps),
-            unfinished_slices: sum(|counts| counts.unfinished),
-        }
-    }
-
-    fn note(&self) -> Option<String> {
-        let faults = [
-            (self.doubled_enters, "doubled enter"),
-            (self.stray_exits, "stray exit"),
-            (self.stray_details, "stray event"),
-            (self.losses, "gap"),
-            (self.lost_events, "lost event"),
-            (self.backward_steps, "backward time step"),
-            (self.unfinished_slices, "unfinished slice"),
-        ];
-        let found = faults.iter().filter(|(count, _)| *count != 0).map(|(count, noun)| counted(*count, noun));
-        let found: Vec<_> = found.collect();
-        (!found.is_empty()).then(|| format!("the trace has {}; no slice spans one", found.join(", ")))
-    }
 }

@@ -6,21 +6,18 @@ use std::io::Write;
 
 use anyhow::Result;
 use ptcorr_core::pkvm::Slice;
-use ptcorr_hosted::text::counted;
-use serde::Serialize;
 
-use super::describe::{arguments, detail, label, reason};
-use super::source::{Faults, Format, Pkvm, span};
-use super::text::Unreadable;
+use super::describe::{arguments, detail, reason};
+use super::figures::{CpuReport, DetailReport, Figures, LongSlice, PkvmStats, ReasonReport, UNIT};
+use super::source::{Pkvm, span};
 use crate::activity::StatsOptions;
-use crate::activity::distribution::{Distribution, Heaviest, Summary};
+use crate::activity::distribution::{Distribution, Heaviest};
 use crate::activity::filter::Window;
-use crate::activity::layout::{self, Unit, headings, per_second, percent, seconds, show_rate, table};
+use crate::activity::layout::{self, per_second};
 
 /// The most groups of one sort. Later ones are counted together.
 const MAX_GROUPS: usize = 1024;
 const OTHERS: &str = "(others)";
-const UNIT: Unit = Unit::Nanoseconds;
 
 struct Tally {
     /// Of slices that have a length.
@@ -30,62 +27,6 @@ struct Tally {
     /// The time within the selection.
     in_hypervisor: u64,
     longest: Heaviest<LongSlice>,
-}
-
-#[derive(Clone, Serialize)]
-struct LongSlice {
-    cpu: u32,
-    time_ns: u64,
-    duration: u64,
-    reason: Option<String>,
-    detail: Option<String>,
-    arguments: String,
-}
-
-#[derive(Serialize)]
-struct Figures {
-    slices: u64,
-    slices_per_second: Option<f64>,
-    in_hypervisor: u64,
-    unresolved: u64,
-    duration: Summary,
-    longest: Vec<LongSlice>,
-}
-
-#[derive(Serialize)]
-struct ReasonReport {
-    reason: Option<String>,
-    #[serde(flatten)]
-    figures: Figures,
-    details: Vec<DetailReport>,
-}
-
-#[derive(Serialize)]
-struct DetailReport {
-    detail: String,
-    #[serde(flatten)]
-    figures: Figures,
-}
-
-#[derive(Serialize)]
-struct CpuReport {
-    cpu: u32,
-    #[serde(flatten)]
-    figures: Figures,
-}
-
-#[derive(Serialize)]
-struct Report {
-    source: Format,
-    unit: Unit,
-    traced: u64,
-    #[serde(flatten)]
-    all: Figures,
-    reasons: Vec<ReasonReport>,
-    cpus: Vec<CpuReport>,
-    faults: Faults,
-    unreadable_lines: Unreadable,
-    notes: Vec<String>,
 }
 
 impl Tally {
@@ -139,7 +80,7 @@ fn weight(figures: &Figures) -> Reverse<(u64, u64)> {
     Reverse((figures.in_hypervisor, figures.slices))
 }
 
-fn gather(source: &Pkvm<'_>, top: usize) -> Result<Report> {
+fn gather(source: &Pkvm<'_>, top: usize) -> Result<PkvmStats> {
     let new = || Tally::new(top);
     let mut all = new();
     let mut cpus = BTreeMap::new();
@@ -166,7 +107,7 @@ fn gather(source: &Pkvm<'_>, top: usize) -> Result<Report> {
         Ok(())
     })?;
 
-    let traced = findings.extent.map_or(0, Window::length);
+    let traced = findings.traced.map_or(0, Window::length);
     let reason_report = |(reason, tally): (Option<String>, Tally)| {
         let mut details: Vec<_> = (details.iter().filter(|((of, _), _)| *of == reason))
             .map(|((_, detail), tally)| DetailReport {
@@ -179,102 +120,22 @@ fn gather(source: &Pkvm<'_>, top: usize) -> Result<Report> {
     };
     let mut reasons: Vec<_> = reasons.into_iter().map(reason_report).collect();
     reasons.sort_by_key(|reason| weight(&reason.figures));
-    Ok(Report {
+    let cpu_report = |(&cpu, &unknown): (&u32, &u64)| {
+        let figures = cpus.remove(&cpu).or_else(|| (unknown > 0).then(new))?.figures(traced);
+        let outside = traced.saturating_sub(figures.in_hypervisor).saturating_sub(unknown);
+        Some(CpuReport { cpu, figures, outside, unknown })
+    };
+    Ok(PkvmStats {
         source: source.format,
         unit: UNIT,
         traced,
         all: all.figures(traced),
         reasons,
-        cpus: cpus.iter().map(|(&cpu, tally)| CpuReport { cpu, figures: tally.figures(traced) }).collect(),
+        cpus: findings.unknown.iter().filter_map(cpu_report).collect(),
         faults: findings.faults,
         unreadable_lines: findings.unreadable,
         notes: findings.notes,
     })
-}
-
-impl Figures {
-    fn row(&self, name: String, whole: u64) -> Vec<String> {
-        let Summary { median, p99, max, .. } = self.duration;
-        let mut row = vec![name, self.slices.to_string(), show_rate(self.slices_per_second)];
-        row.extend([UNIT.show(self.in_hypervisor), percent(self.in_hypervisor, whole)]);
-        row.extend([median, p99, max].map(|duration| UNIT.show_known(duration)));
-        row.push(self.unresolved.to_string());
-        row
-    }
-
-    fn write_details(&self, title: &str, out: &mut dyn Write) -> Result<()> {
-        if self.longest.is_empty() {
-            return Ok(());
-        }
-        writeln!(out, "\n{title}\n  Durations")?;
-        layout::histogram(out, UNIT, &self.duration.histogram)?;
-        writeln!(out, "  Longest")?;
-        let row = |slice: &LongSlice| {
-            vec![
-                format!("  {}", UNIT.show(slice.duration)),
-                format!("at {}", seconds(slice.time_ns)),
-                format!("cpu {}", slice.cpu),
-                label(slice.reason.as_deref(), slice.detail.as_deref()),
-                slice.arguments.clone(),
-            ]
-        };
-        Ok(table(out, "><<<<", &self.longest.iter().map(row).collect::<Vec<_>>())?)
-    }
-}
-
-impl Report {
-    fn write(&self, name: &str, options: &StatsOptions, out: &mut dyn Write) -> Result<()> {
-        let (slices, cpus) = (counted(self.all.slices, "slice"), counted(self.cpus.len() as u64, "CPU"));
-        let (inside, traced) = (UNIT.show(self.all.in_hypervisor), UNIT.show(self.traced));
-        writeln!(out, "{name}: {inside} in the pKVM hypervisor, in {slices} on {cpus} over {traced}")?;
-        if self.all.slices != 0 {
-            self.write_tables(options.top(), out)?;
-            self.all.write_details("All reasons", out)?;
-        }
-        for reason in self.reasons.iter().filter(|_| options.each) {
-            reason.figures.write_details(&label(reason.reason.as_deref(), None), out)?;
-        }
-        let mut notes = self.notes.clone();
-        if self.all.unresolved != 0 {
-            let what =
-                "unresolved slices are shorter than the trace's clock can show, and have no duration here";
-            notes.insert(0, what.to_owned());
-        }
-        if !notes.is_empty() {
-            writeln!(out)?;
-        }
-        Ok(layout::notes(out, &notes)?)
-    }
-
-    fn write_tables(&self, top: usize, out: &mut dyn Write) -> Result<()> {
-        let heading = |first, share| {
-            headings(&[first, "slices", "per s", "time", share, "median", "p99", "max", "unresolved"])
-        };
-        let mut rows = vec![heading("reason", "share")];
-        for ReasonReport { reason, figures, details } in &self.reasons {
-            rows.push(figures.row(label(reason.as_deref(), None), self.all.in_hypervisor));
-            for DetailReport { detail, figures } in details.iter().take(top) {
-                rows.push(figures.row(format!("  {detail}"), self.all.in_hypervisor));
-            }
-            if details.len() > top {
-                rows.push(headings(&[
-                    &format!("  and {} more", details.len() - top),
-                    "",
-                    "",
-                    "",
-                    "",
-                    "",
-                    "",
-                    "",
-                    "",
-                ]));
-            }
-        }
-        rows.extend([headings(&[""; 9]), heading("CPU", "busy")]);
-        rows.extend(self.cpus.iter().map(|cpu| cpu.figures.row(cpu.cpu.to_string(), self.traced)));
-        writeln!(out)?;
-        Ok(table(out, "<>>>>>>>>", &rows)?)
-    }
 }
 
 pub(crate) fn stats(source: &Pkvm<'_>, options: &StatsOptions, out: &mut dyn Write) -> Result<()> {

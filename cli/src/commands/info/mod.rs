@@ -8,12 +8,13 @@ use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use ptcorr_hosted::correlation::{Correlation, Options, Source};
+use ptcorr_hosted::correlation::{Correlation, Options, Source, is_raw_pt};
 use ptcorr_hosted::input::{Input, Recording};
 use serde::Serialize;
 
 use self::facts::Facts;
 use self::guest_time::GuestTime;
+use crate::activity::pkvm_info;
 use crate::args::CorrelationArgs;
 use crate::outcome::Outcome;
 
@@ -62,8 +63,13 @@ impl Info {
 }
 
 pub(crate) fn run(args: &Args) -> Result<Outcome> {
-    let info = Info::gather(&ptcorr_hosted::open(&args.input)?)?;
+    let input = ptcorr_hosted::open(&args.input)?;
     let mut out = BufWriter::new(io::stdout().lock());
+    if !input.is_perf_data() && !is_raw_pt(input.bytes()) && pkvm_info(&input, args.json, &mut out)? {
+        out.flush()?;
+        return Ok(Outcome::Done);
+    }
+    let info = Info::gather(&input)?;
     if args.json {
         serde_json::to_writer_pretty(&mut out, &info)?;
         writeln!(out)?;

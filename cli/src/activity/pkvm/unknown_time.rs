@@ -1,0 +1,60 @@
+//! The time in which a CPU's events do not show whether it was in the hypervisor.
+
+use ptcorr_core::pkvm::{Event, Kind};
+
+use crate::activity::filter::Window;
+
+#[derive(Clone, Copy, Default, Eq, PartialEq)]
+enum Whereabouts {
+    #[default]
+    Outside,
+    Inside,
+    Unknown,
+}
+
+/// One CPU's: around losses and unpaired events, and after an enter that the trace ends behind.
+#[derive(Default)]
+pub(super) struct UnknownTime {
+    whereabouts: Whereabouts,
+    /// The last enter or exit.
+    since_ns: Option<u64>,
+    /// The end of a stretch that began with the trace, whose start another CPU may yet move.
+    leading_until_ns: Option<u64>,
+    selected_ns: u64,
+}
+
+impl UnknownTime {
+    pub(super) fn feed(&mut self, event: &Event, ends_slice: bool, selection: Window) {
+        let (is_known, next) = match event.body.kind() {
+            Kind::HypEnter => (self.whereabouts == Whereabouts::Outside, Whereabouts::Inside),
+            Kind::HypExit => (ends_slice, Whereabouts::Outside),
+            kind => {
+                if kind == Kind::Lost || self.whereabouts == Whereabouts::Outside {
+                    self.whereabouts = Whereabouts::Unknown;
+                }
+                return;
+            }
+        };
+        match self.since_ns {
+            _ if is_known => {}
+            Some(start) => self.add(Window { start, end: event.time_ns }, selection),
+            None => self.leading_until_ns = Some(event.time_ns),
+        }
+        (self.whereabouts, self.since_ns) = (next, Some(event.time_ns));
+    }
+
+    /// The sum, once the selected part of the trace is known.
+    pub(super) fn within(mut self, traced: Window) -> u64 {
+        if let Some(end) = self.leading_until_ns {
+            self.add(Window { start: 0, end }, traced);
+        }
+        if self.whereabouts != Whereabouts::Outside {
+            self.add(Window { start: self.since_ns.unwrap_or(0), end: u64::MAX }, traced);
+        }
+        self.selected_ns
+    }
+
+    fn add(&mut self, stretch: Window, selection: Window) {
+        self.selected_ns = self.selected_ns.saturating_add(selection.clip(stretch).map_or(0, Window::length));
+    }
+}
