@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use super::{Cursor, Error, Loss, copy};
+use super::{Cursor, Error, Loss};
 
 /// A stretch of a ring, in one piece or, if it crosses the seam, two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,20 +56,12 @@ impl Window {
         ring.get(first).zip(ring.get(second)).map(Into::into).ok_or(Error::WrongMemory)
     }
 
-    /// Borrows the bytes, oldest first, to patch them where they are.
-    pub fn slices_mut<'a>(&self, ring: &'a mut [u8]) -> Result<[&'a mut [u8]; 2], Error> {
+    /// Borrows the bytes, oldest first, to fill them.
+    pub(super) fn slices_mut<'a>(&self, ring: &'a mut [u8]) -> Result<[&'a mut [u8]; 2], Error> {
         self.start.check(ring)?;
         let [first, second] = self.ranges();
         let (low, high) = ring.split_at_mut_checked(first.start).ok_or(Error::WrongMemory)?;
         high.get_mut(..first.len()).zip(low.get_mut(second)).map(Into::into).ok_or(Error::WrongMemory)
-    }
-
-    /// Copies the bytes to the start of `out`, and returns that part of it.
-    pub fn copy_to<'a>(&self, ring: &[u8], out: &'a mut [u8]) -> Result<&'a mut [u8], Error> {
-        let [first, second] = self.slices(ring)?;
-        let out = out.get_mut(..self.len).ok_or(Error::WrongMemory)?;
-        copy(second, copy(first, out));
-        Ok(out)
     }
 }
 

@@ -190,6 +190,8 @@ fn info_knows_pkvm_input() {
 fn cpus_times_and_vcpus_are_selected() {
     let sample = Sample::new(ANDROID);
     assert_eq!(sample.events("--cpu 1-3").len(), 3);
+    assert_eq!(sample.events("--time 3us,20us"), sample.events("--time 10.000003,10.000020"));
+    assert_eq!(sample.events("--time 90%-100%").len(), 3);
     assert_eq!(sample.events("--time 10.000003,10.000020").len(), 3);
     assert_eq!(
         pick(&sample.stats("--time ,10.000002"), "traced slices in_hypervisor"),

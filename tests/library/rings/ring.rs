@@ -30,8 +30,7 @@ fn first_head(rng: &mut Rng, size: usize) -> u64 {
 /// The window's bytes, which every way of getting them must agree on.
 fn contents(window: Window, ring: &mut [u8]) -> Vec<u8> {
     let bytes = window.slices(ring).unwrap().concat();
-    assert_eq!(window.copy_to(ring, &mut vec![0xee; ring.len()]).unwrap(), bytes);
-    assert_eq!(window.slices_mut(ring).unwrap().concat(), bytes);
+    assert_eq!(window.ranges().map(|range| &ring[range]).concat(), bytes);
     bytes
 }
 
@@ -148,7 +147,6 @@ fn impossible_arguments_are_refused_and_change_nothing() {
     let window = reader.read(103).unwrap();
     assert_eq!(window.ranges(), [4..7, 0..0]);
     assert_eq!(window.slices(&[0; 9]), Err(Error::WrongMemory));
-    assert_eq!(window.copy_to(&[0; 8], &mut [0; 2]), Err(Error::WrongMemory));
     assert_eq!(WrappingReader::new(8).unwrap().read(&[0; 8], 9), Err(Error::BadHead));
     let writer = Writer::new(8, 100).unwrap();
     assert_eq!([writer.room(91), writer.room(101)], [Err(Error::BadTail); 2]);

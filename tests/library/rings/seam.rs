@@ -35,8 +35,8 @@ fn a_guest_stamp_is_corrected_wherever_the_seam_falls() {
             correlate(&Config::default(), &given, &mut buffers, &mut stamps, &mut clocks, |_, _, _| {})
                 .unwrap();
         let patches = buffers.map(|buffer| solution.patches(&buffer).collect::<Vec<_>>());
-        for (slice, patches) in window.slices_mut(&mut ring).unwrap().into_iter().zip(patches) {
-            patches.iter().for_each(|patch| patch.apply(slice, 0));
+        for (range, patches) in window.ranges().into_iter().zip(patches) {
+            patches.iter().for_each(|patch| patch.apply(&mut ring[range.clone()], 0));
         }
         assert_eq!(window.slices(&ring).unwrap().concat(), trace(0), "head {head}");
     }

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ptcorr_core::guests::Interval;
 use ptcorr_core::pkvm::{Event, Kind};
 
-use crate::activity::filter::Window;
 use crate::activity::layout::seconds;
 
 /// The most CPUs, and vCPUs, that are listed.
@@ -15,7 +15,7 @@ const MAX_NAMED: usize = 16;
 #[derive(Default)]
 pub(super) struct Contents {
     /// From the first event to the last.
-    pub(super) extent: Option<Window>,
+    pub(super) extent: Option<Interval>,
     pub(super) cpus: BTreeSet<u64>,
     pub(super) vcpus: BTreeSet<u64>,
     pub(super) kinds: BTreeMap<Kind, u64>,
@@ -27,7 +27,8 @@ impl Contents {
         if kind == Kind::Lost {
             return;
         }
-        self.extent = Some(Window::widen(self.extent, event.time_ns));
+        let instant = Interval { start: event.time_ns, end: event.time_ns };
+        self.extent = Some(self.extent.map_or(instant, |extent| extent.hull(instant)));
         *self.kinds.entry(kind).or_default() += 1;
         if self.cpus.len() < MAX_LISTED {
             self.cpus.insert(event.cpu.into());
@@ -39,7 +40,7 @@ impl Contents {
 
     /// What there is to select.
     pub(super) fn choices(&self) -> String {
-        let Window { start, end } = self.extent.unwrap_or(Window::ALL);
+        let Interval { start, end } = self.extent.unwrap_or_default();
         let vcpus = if self.vcpus.is_empty() {
             "name no vCPU".to_owned()
         } else {

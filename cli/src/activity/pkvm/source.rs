@@ -5,6 +5,7 @@ use std::io::{self, BufReader, Read};
 
 use anyhow::{Context, Result, bail, ensure};
 use flate2::bufread::MultiGzDecoder;
+use ptcorr_core::guests::Interval;
 use ptcorr_core::pkvm::{Event, Kind, Slice, Tracker};
 use ptcorr_hosted::input::Input;
 use ptcorr_hosted::text::counted;
@@ -15,8 +16,9 @@ use super::faults::Faults;
 use super::live::LiveStream;
 use super::text::{self, BadLine, Unreadable};
 use super::unknown_time::UnknownTime;
-use crate::activity::filter::{Filter, GuestId, Moment, Window};
+use crate::activity::filter::{Filter, GuestId, Moment};
 use crate::activity::perfetto::read::{self as perfetto, Ending};
+use crate::activity::pt::TimeBase;
 
 /// How much of a file is looked at to tell its format.
 const HEAD_BYTES: usize = 1 << 20;
@@ -53,7 +55,7 @@ pub(crate) struct Pkvm<'a> {
     input: &'a Input,
     pub(super) format: Format,
     filter: Option<&'a Filter>,
-    window: Window,
+    window: Interval,
 }
 
 /// An event, or the slice that it completes, or both: as much as the selection takes.
@@ -68,7 +70,7 @@ pub(super) struct Step {
 pub(super) struct Findings {
     pub(super) contents: Contents,
     /// The selected part of the time from the first event to the last.
-    pub(super) traced: Option<Window>,
+    pub(super) traced: Option<Interval>,
     /// For each selected CPU, how much of that time its events do not account for.
     pub(super) unknown: BTreeMap<u32, u64>,
     pub(super) faults: Faults,
@@ -87,13 +89,14 @@ struct CpuState {
 
 impl<'a> Pkvm<'a> {
     pub(crate) fn new(input: &'a Input, format: Format, filter: &'a Filter) -> Result<Self> {
-        let nanoseconds = |moment, open_end| match moment {
-            None => Ok(open_end),
-            Some(Moment::Nanoseconds(time)) => Ok(time),
-            Some(_) => bail!("pKVM events have no TSC; give --time in seconds"),
-        };
-        let [start, end] = filter.time.unwrap_or_default();
-        let window = Window { start: nanoseconds(start, 0)?, end: nanoseconds(end, u64::MAX)? };
+        let times = || filter.time.into_iter().flatten().flatten();
+        ensure!(
+            input.rest().is_none() || !times().any(|moment| matches!(moment, Moment::Share(_))),
+            "a live stream has no end yet, so --time cannot take percentages of it; save it to a file first"
+        );
+        let extent =
+            filter.has_relative_time().then(|| Self::whole(input, format).stored_extent()).transpose()?;
+        let window = TimeBase::Nanoseconds.window(filter, extent.flatten())?;
         ensure!(
             filter.vm.iter().all(|id| matches!(id, GuestId::Number(_))),
             "pKVM events have no VMCS; give --vm the thread id that follows `vcpu=`"
@@ -102,14 +105,25 @@ impl<'a> Pkvm<'a> {
     }
 
     pub(super) fn whole(input: &'a Input, format: Format) -> Self {
-        Self { input, format, filter: None, window: Window::ALL }
+        Self { input, format, filter: None, window: Interval::ALL }
+    }
+
+    /// From the first event to the last; of a live stream, to the last that has been read.
+    fn stored_extent(&self) -> Result<Option<Interval>> {
+        let mut contents = Contents::default();
+        let mut sink = |event| {
+            contents.add(&event);
+            Ok(())
+        };
+        self.read(io::empty(), &mut sink, &mut Vec::new())?;
+        Ok(contents.extent)
     }
 
     pub(super) fn name(&self) -> String {
         self.input.name()
     }
 
-    pub(super) fn window(&self) -> Window {
+    pub(super) fn window(&self) -> Interval {
         self.window
     }
 
@@ -136,8 +150,10 @@ impl<'a> Pkvm<'a> {
             visit(step)
         };
         let mut notes = Vec::new();
-        let read = self.read(&mut sink, before_waiting, &mut notes);
-        let unreadable = read.with_context(|| format!("stopped reading {}", self.name()))?;
+        let unreadable = match self.input.rest() {
+            Some(stream) => self.read(LiveStream::new(stream, before_waiting)?, &mut sink, &mut notes)?,
+            None => self.read(io::empty(), &mut sink, &mut notes)?,
+        };
         notes.extend(unreadable.first.as_ref().map(|first| unreadable_note(unreadable.count, first)));
         let Some(extent) = contents.extent else { bail!("{}", self.nothing_found(&notes)) };
         if !any_selected {
@@ -154,19 +170,17 @@ impl<'a> Pkvm<'a> {
 
     fn read(
         &self,
+        rest: impl Read,
         sink: &mut dyn FnMut(Event) -> Result<()>,
-        before_waiting: &dyn Fn() -> io::Result<()>,
         notes: &mut Vec<String>,
     ) -> Result<Unreadable> {
-        let rest: Box<dyn Read> = match self.input.rest() {
-            Some(stream) => Box::new(LiveStream::new(stream, before_waiting)?),
-            None => Box::new(io::empty()),
-        };
         let bytes = unpacked(self.input.bytes()).chain(rest);
+        let context = || format!("stopped reading {}", self.name());
         match self.format {
-            Format::TracePipe => text::read(bytes, sink),
+            Format::TracePipe => text::read(bytes, sink).with_context(context),
             Format::Perfetto => {
-                if let Ending::Cut(offset) = perfetto::read(BufReader::new(bytes), self.input.size(), sink)? {
+                let ending = perfetto::read(BufReader::new(bytes), self.input.size(), sink);
+                if let Ending::Cut(offset) = ending.with_context(context)? {
                     notes.push(format!("the trace is cut short inside the packet at offset {offset:#x}"));
                 }
                 Ok(Unreadable::default())
@@ -213,8 +227,8 @@ impl<'a> Pkvm<'a> {
     }
 }
 
-pub(super) fn span(slice: &Slice) -> Window {
-    Window { start: slice.start_ns, end: slice.end_ns }
+pub(super) fn span(slice: &Slice) -> Interval {
+    Interval { start: slice.start_ns, end: slice.end_ns }
 }
 
 fn unreadable_note(count: u64, BadLine { number, text, problem }: &BadLine) -> String {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::io::Write;
 
 use anyhow::Result;
+use ptcorr_core::guests::Interval;
 use ptcorr_core::pkvm::Slice;
 
 use super::describe::{arguments, detail, reason};
@@ -12,7 +13,6 @@ use super::figures::{CpuReport, DetailReport, Figures, LongSlice, PkvmStats, Rea
 use super::source::{Pkvm, span};
 use crate::activity::StatsOptions;
 use crate::activity::distribution::{Distribution, Heaviest};
-use crate::activity::filter::Window;
 use crate::activity::layout::{self, per_second};
 
 /// The most groups of one sort. Later ones are counted together.
@@ -39,14 +39,14 @@ impl Tally {
         }
     }
 
-    fn add(&mut self, slice: &Slice, window: Window) {
+    fn add(&mut self, slice: &Slice, window: Interval) {
         let duration = span(slice).length();
         if duration == 0 {
             self.unresolved += 1;
             return;
         }
         self.durations.add(duration);
-        let within = window.clip(span(slice)).map_or(0, Window::length);
+        let within = window.overlap(span(slice));
         self.in_hypervisor = self.in_hypervisor.saturating_add(within);
         self.longest.offer(duration, || {
             let arguments =
@@ -107,7 +107,7 @@ fn gather(source: &Pkvm<'_>, top: usize) -> Result<PkvmStats> {
         Ok(())
     })?;
 
-    let traced = findings.traced.map_or(0, Window::length);
+    let traced = findings.traced.map_or(0, Interval::length);
     let reason_report = |(reason, tally): (Option<String>, Tally)| {
         let mut details: Vec<_> = (details.iter().filter(|((of, _), _)| *of == reason))
             .map(|((_, detail), tally)| DetailReport {

@@ -12,8 +12,9 @@ use anyhow::Result;
 use ptcorr_core::pkvm::{Body, Kind, Notation, Slice};
 
 use super::describe::{arguments, detail, label, reason};
-use super::source::{Pkvm, Step, span};
+use super::source::{Pkvm, Step};
 use crate::activity::Drawn;
+use crate::activity::filter::Window;
 use crate::activity::perfetto::write::{Annotation, Track, Value, Writer};
 
 /// The tracks of reasons, each declared when it is first needed.
@@ -76,7 +77,12 @@ pub(crate) fn timeline(source: &Pkvm<'_>, out: impl Write) -> Result<Drawn> {
         if let Some(reason) = reason(&slice) {
             let track = tracks.of(slice.cpu, &mut writer)?;
             let name = label(Some(reason), detail(&slice).as_deref());
-            writer.slice(track, span(&slice), &name, annotations(&slice, reason))?;
+            writer.slice(
+                track,
+                Window { start: slice.start_ns, end: slice.end_ns },
+                &name,
+                annotations(&slice, reason),
+            )?;
         }
         Ok(())
     })?;

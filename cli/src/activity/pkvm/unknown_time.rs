@@ -1,8 +1,7 @@
 //! The time in which a CPU's events do not show whether it was in the hypervisor.
 
+use ptcorr_core::guests::Interval;
 use ptcorr_core::pkvm::{Event, Kind};
-
-use crate::activity::filter::Window;
 
 #[derive(Clone, Copy, Default, Eq, PartialEq)]
 enum Whereabouts {
@@ -24,7 +23,7 @@ pub(super) struct UnknownTime {
 }
 
 impl UnknownTime {
-    pub(super) fn feed(&mut self, event: &Event, ends_slice: bool, selection: Window) {
+    pub(super) fn feed(&mut self, event: &Event, ends_slice: bool, selection: Interval) {
         let (is_known, next) = match event.body.kind() {
             Kind::HypEnter => (self.whereabouts == Whereabouts::Outside, Whereabouts::Inside),
             Kind::HypExit => (ends_slice, Whereabouts::Outside),
@@ -37,24 +36,24 @@ impl UnknownTime {
         };
         match self.since_ns {
             _ if is_known => {}
-            Some(start) => self.add(Window { start, end: event.time_ns }, selection),
+            Some(start) => self.add(Interval { start, end: event.time_ns }, selection),
             None => self.leading_until_ns = Some(event.time_ns),
         }
         (self.whereabouts, self.since_ns) = (next, Some(event.time_ns));
     }
 
     /// The sum, once the selected part of the trace is known.
-    pub(super) fn within(mut self, traced: Window) -> u64 {
+    pub(super) fn within(mut self, traced: Interval) -> u64 {
         if let Some(end) = self.leading_until_ns {
-            self.add(Window { start: 0, end }, traced);
+            self.add(Interval { start: 0, end }, traced);
         }
         if self.whereabouts != Whereabouts::Outside {
-            self.add(Window { start: self.since_ns.unwrap_or(0), end: u64::MAX }, traced);
+            self.add(Interval { start: self.since_ns.unwrap_or(0), end: u64::MAX }, traced);
         }
         self.selected_ns
     }
 
-    fn add(&mut self, stretch: Window, selection: Window) {
-        self.selected_ns = self.selected_ns.saturating_add(selection.clip(stretch).map_or(0, Window::length));
+    fn add(&mut self, stretch: Interval, selection: Interval) {
+        self.selected_ns = self.selected_ns.saturating_add(selection.overlap(stretch));
     }
 }

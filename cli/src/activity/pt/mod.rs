@@ -19,4 +19,5 @@ mod timeline;
 pub(crate) use events::events;
 pub(crate) use source::{Options, Pt};
 pub(crate) use stats::stats;
+pub(crate) use time_base::TimeBase;
 pub(crate) use timeline::timeline;
