@@ -1,1 +1,5 @@
 //! The `flow` command, call stacks and symbols.
+
+mod program;
+mod sideband;
+mod symbols;

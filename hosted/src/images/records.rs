@@ -1,0 +1,231 @@
+//! What a recording says about code: mappings, build IDs, changes to the kernel's text, and who ran.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+
+use ptcorr_core::perf_data::{Body, BuildId, Feature, Mmap, RecordKind, Task};
+use ptcorr_core::recording::{Entry, Recording};
+
+use super::processes::{Change, Machine, Mapping, Process, Processes};
+use super::threads::{Seat, Threads};
+
+/// Where the kernel's text lay.
+#[derive(Clone)]
+pub(super) struct KernelText {
+    /// `_text` or `_stext`.
+    pub(super) symbol: Vec<u8>,
+    pub(super) address: u64,
+    pub(super) length: u64,
+}
+
+#[derive(Clone)]
+pub(crate) struct Module {
+    /// As kallsyms spells it.
+    pub(crate) name: Vec<u8>,
+    pub(crate) addresses: Range<u64>,
+    /// Its index in [`CodeRecords::files`].
+    pub(crate) file: usize,
+}
+
+/// Code that the kernel made at run time: a BPF program or a trampoline.
+#[derive(Clone)]
+pub(crate) struct RunTimeSymbol {
+    pub(crate) name: Vec<u8>,
+    pub(crate) addresses: Range<u64>,
+    pub(crate) tsc: Range<u64>,
+}
+
+/// A change to the kernel's code.
+#[derive(Clone)]
+pub(super) struct TextPoke {
+    pub(super) tsc: u64,
+    pub(super) address: u64,
+    pub(super) old: Vec<u8>,
+    pub(super) new: Vec<u8>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct KernelRecords {
+    pub(super) text: Option<KernelText>,
+    /// For a guest: where perf found `_text` in the files that it was given for no VM in particular.
+    pub(super) default_text: Option<u64>,
+    pub(super) build_id: Option<Vec<u8>>,
+    pub(crate) modules: Vec<Module>,
+    pub(crate) run_time_symbols: Vec<RunTimeSymbol>,
+    pub(super) pokes: Vec<TextPoke>,
+}
+
+/// A file that something mapped.
+#[derive(Clone, Eq, Hash, PartialEq)]
+pub(crate) struct RecordedFile {
+    pub(crate) machine: Machine,
+    pub(crate) name: Vec<u8>,
+    pub(super) build_id: Option<Vec<u8>>,
+}
+
+#[derive(Default)]
+pub(super) struct CodeRecords {
+    pub(super) kernels: BTreeMap<Machine, KernelRecords>,
+    pub(super) files: Vec<RecordedFile>,
+    pub(super) processes: Processes,
+    pub(super) threads: Threads,
+}
+
+#[derive(Default)]
+struct Reader {
+    records: CodeRecords,
+    file_indices: HashMap<RecordedFile, usize>,
+    build_ids: HashMap<(Machine, Vec<u8>), Vec<u8>>,
+    /// The last entry of `run_time_symbols` at each address.
+    registered: HashMap<(Machine, u64), usize>,
+}
+
+impl CodeRecords {
+    pub(super) fn read(recording: &Recording<'_>) -> Self {
+        let (mut reader, Some(data)) = (Reader::default(), &recording.data) else { return Self::default() };
+        for build_id in data.header.feature(Feature::BUILD_ID).iter().flat_map(Feature::build_ids) {
+            reader.build_id(&build_id);
+        }
+        data.entries_of(|kind| kind != RecordKind::SAMPLE).for_each(|entry| reader.visit(recording, &entry));
+
+        let Reader { mut records, build_ids, .. } = reader;
+        for file in records.files.iter_mut().filter(|file| file.build_id.is_none()) {
+            file.build_id = build_ids.get(&(file.machine, file.name.clone())).cloned();
+        }
+        for kernel in records.kernels.values_mut() {
+            kernel.pokes.sort_by_key(|poke| poke.tsc);
+            kernel.run_time_symbols.sort_by_key(|symbol| symbol.addresses.start);
+        }
+        records.processes.sort();
+        records.threads.sort();
+        records
+    }
+}
+
+/// What follows the brackets of `[kernel.kallsyms]_text` or `[guest.kernel.kallsyms.444]_text`.
+fn after_kernel_name(name: &[u8]) -> Option<&[u8]> {
+    let rest =
+        name.strip_prefix(b"[kernel.kallsyms").or_else(|| name.strip_prefix(b"[guest.kernel.kallsyms"))?;
+    rest.splitn(2, |&byte| byte == b']').nth(1)
+}
+
+/// `kvm_intel`, from `[kvm_intel]` or `/lib/modules/.../kvm-intel.ko.xz`.
+fn module_name(name: &[u8]) -> Option<Vec<u8>> {
+    let name = match name {
+        [b'[', name @ .., b']'] => name,
+        _ => {
+            let file = name.rsplit(|&byte| byte == b'/').next()?;
+            &file[..memchr::memmem::rfind(file, b".ko")?]
+        }
+    };
+    Some(name.iter().map(|&byte| if byte == b'-' { b'_' } else { byte }).collect())
+}
+
+/// perf calls the guest of `--guestkallsyms` machine 0.
+fn guest(pid: u32) -> Machine {
+    Machine::Guest((pid != 0 && pid != u32::MAX).then_some(pid))
+}
+
+impl Reader {
+    fn kernel(&mut self, machine: Machine) -> &mut KernelRecords {
+        self.records.kernels.entry(machine).or_default()
+    }
+
+    fn visit(&mut self, recording: &Recording<'_>, entry: &Entry<'_>) {
+        // A record that is too short spoils only itself.
+        let Ok(body) = entry.record.body() else { return };
+        let time = entry.id.time.filter(|&time| time != 0);
+        let tsc = time.zip(recording.time_conv).map_or(0, |(time, conv)| conv.to_tsc(time));
+        let indexed = if entry.is_from_guest() { recording.indexed(entry) } else { None };
+        let merged = indexed.and_then(|id| Some((id.guest?.0, id.tid)));
+        let machine = match merged {
+            Some((pid, _)) => guest(pid),
+            None if entry.is_from_guest() => Machine::Guest(None),
+            None => Machine::Host,
+        };
+        let process = |task: Task| Process { machine, pid: Some(task.pid) };
+        let seat = match merged {
+            Some((_, vcpu_thread)) => vcpu_thread.map(Seat::Vcpu),
+            None => entry.id.cpu.filter(|_| machine == Machine::Host).map(Seat::Cpu),
+        };
+        match body {
+            Body::BuildId(build_id) => self.build_id(&build_id),
+            Body::Mmap(mmap) if entry.record.mode().is_kernel() => {
+                let is_described = machine == Machine::Guest(None);
+                self.kernel_mmap(if is_described { guest(mmap.task.pid) } else { machine }, &mmap);
+            }
+            Body::Mmap(mmap) if mmap.executable => {
+                let addresses = mmap.address..mmap.address.saturating_add(mmap.length);
+                let mapping =
+                    Mapping { addresses, file_offset: mmap.file_offset, file: self.file(machine, &mmap) };
+                self.records.processes.add(process(mmap.task), tsc, Change::Mapped(mapping));
+            }
+            Body::Comm(comm) => {
+                self.records.threads.name(machine, comm.task, comm.name);
+                if comm.exec {
+                    self.records.processes.add(process(comm.task), tsc, Change::Exec);
+                }
+            }
+            Body::Fork { task, parent } => {
+                self.records.threads.fork(machine, task, parent);
+                // A process that was there before the recording has all its mappings listed.
+                if task.pid != parent.pid && time.is_some() {
+                    self.records.processes.add(process(task), tsc, Change::ForkedFrom(parent.pid));
+                }
+            }
+            Body::ItraceStart(task) => self.records.threads.started(seat, tsc, task),
+            Body::Switch(switch) => self.records.threads.switched(seat, tsc, entry.id.task, &switch),
+            Body::TextPoke(poke) => {
+                let (address, old, new) = (poke.address, poke.old.to_vec(), poke.new.to_vec());
+                self.kernel(machine).pokes.push(TextPoke { tsc, address, old, new });
+            }
+            Body::Ksymbol(symbol) => {
+                let symbols = &mut self.records.kernels.entry(machine).or_default().run_time_symbols;
+                if let Some(earlier) = self.registered.remove(&(machine, symbol.address)) {
+                    symbols[earlier].tsc.end = tsc;
+                }
+                if !symbol.removed {
+                    self.registered.insert((machine, symbol.address), symbols.len());
+                    let addresses = symbol.address..symbol.address.saturating_add(symbol.length.into());
+                    symbols.push(RunTimeSymbol { name: symbol.name.to_vec(), addresses, tsc: tsc..u64::MAX });
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn build_id(&mut self, record: &BuildId<'_>) {
+        let machine = if record.mode.is_guest() { guest(record.pid) } else { Machine::Host };
+        let is_vmlinux = record.mode.is_kernel() && module_name(record.name).is_none();
+        if is_vmlinux || after_kernel_name(record.name).is_some() {
+            self.kernel(machine).build_id = Some(record.id.to_vec());
+        } else {
+            self.build_ids.insert((machine, record.name.to_vec()), record.id.to_vec());
+        }
+    }
+
+    fn file(&mut self, machine: Machine, mmap: &Mmap<'_>) -> usize {
+        let file =
+            RecordedFile { machine, name: mmap.name.to_vec(), build_id: mmap.build_id.map(<[u8]>::to_vec) };
+        *self.file_indices.entry(file).or_insert_with_key(|file| {
+            self.records.files.push(file.clone());
+            self.records.files.len() - 1
+        })
+    }
+
+    fn kernel_mmap(&mut self, machine: Machine, mmap: &Mmap<'_>) {
+        if let Some(symbol) = after_kernel_name(mmap.name) {
+            let kernel = self.kernel(machine);
+            // The "file offset" is the symbol's address, which kptr_restrict may have hidden.
+            let text = KernelText { symbol: symbol.to_vec(), address: mmap.file_offset, length: mmap.length };
+            kernel.text = (text.address != 0 && !symbol.is_empty()).then_some(text);
+            if let Some(build_id) = mmap.build_id {
+                kernel.build_id = Some(build_id.to_vec());
+            }
+        } else if let Some(name) = module_name(mmap.name).filter(|_| mmap.address != 0) {
+            let addresses = mmap.address..mmap.address.saturating_add(mmap.length);
+            let module = Module { name, addresses, file: self.file(machine, mmap) };
+            self.kernel(machine).modules.push(module);
+        }
+    }
+}
