@@ -72,6 +72,12 @@ impl HostClock {
         self.is_estimate
     }
 
+    /// Whether an MTC would leave the time as much of an estimate as it is.
+    #[cfg(feature = "flow")]
+    pub(crate) const fn is_steady(&self) -> bool {
+        self.is_estimate == self.mtcs_are_estimates
+    }
+
     pub(crate) fn forget(&mut self) {
         self.clock.forget();
         self.is_estimate = false;

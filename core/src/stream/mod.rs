@@ -241,6 +241,19 @@ impl Interpreter {
         }
     }
 
+    /// The address that the next compressed one is relative to.
+    #[cfg(feature = "flow")]
+    pub(crate) const fn last_ip(&self) -> u64 {
+        self.last_ip
+    }
+
+    /// Passes over routine packets that the caller, having found it at rest, has read itself.
+    #[cfg(feature = "flow")]
+    pub(crate) fn pass_read(&mut self, input: &mut &[u8], len: usize, last_ip: u64) {
+        self.decoder.skip(input, len);
+        self.last_ip = last_ip;
+    }
+
     /// Passes over bytes that the caller knows to be whole packets. Whether a PIP still holds is then unknown.
     pub(crate) fn jump(&mut self, input: &mut &[u8], len: usize) {
         if len > 0 {

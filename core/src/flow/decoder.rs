@@ -1,0 +1,301 @@
+//! From packets to goals for the walk, and from its records to the caller.
+
+use core::ops::Range;
+
+use super::cache::Cache;
+use super::code::{Code, Image, Space};
+use super::config::{Config, Detail};
+use super::instruction::Mode;
+use super::linked;
+use super::reader::Reader;
+use super::record::{Counts, Kind, Record};
+use super::walk::{Goal, Reason, Walk};
+use super::walker::{Outcomes, Position, Walker};
+use crate::clock::host::{HostClock, HostStamp};
+use crate::search::Engine;
+use crate::stream::{Binding, Interpreter, Side, Step};
+use crate::vmx::BranchFlags;
+
+/// Follows the instructions of one CPU's stream, which may come in chunks cut at any byte.
+///
+/// The stream's TSC packets must be in host time, as correlation leaves them.
+#[derive(Clone, Debug)]
+pub struct Decoder {
+    config: Config,
+    stream: Interpreter,
+    walker: Walker,
+    walk: Walk,
+    image: Option<Image>,
+    counts: Counts,
+    /// The offset of the last PSB, and the address in its PSB+.
+    psb: (u64, Option<u64>),
+    /// A gap or the end, to be given once the last packet has been walked.
+    ending: Option<Kind>,
+    next_stamp: Option<HostStamp>,
+    /// A CFE has said that the next FUP is that of a VM entry's instruction.
+    awaits_entry: bool,
+    /// A packet has come since the start or the last loss.
+    is_synchronised: bool,
+    /// The part before this one gives the records, up to the first `Sync`.
+    is_muted: bool,
+    end: u64,
+    is_done: bool,
+}
+
+impl Decoder {
+    /// A decoder at stream offset 0. It starts at the first PSB.
+    pub fn new(config: Config) -> Self {
+        Self::for_part(config, 0..u64::MAX, false)
+    }
+
+    /// A decoder for a part of a stream, so that threads can share it out, or only some of it is read.
+    ///
+    /// Its first byte has the offset `part.start`. Feed it until [`is_done`](Self::is_done), which is at the
+    /// first `Sync` from `part.end` on. If it `continues` a part that ends at its start, it gives what comes
+    /// after that part's records.
+    pub fn for_part(config: Config, part: Range<u64>, continues: bool) -> Self {
+        Self {
+            config,
+            stream: Interpreter::new(part.start, &config.timing, config.errata, Engine::best()),
+            walker: Walker::new(HostClock::new(config.timing)),
+            walk: Walk::default(),
+            image: None,
+            counts: Counts::default(),
+            psb: (0, None),
+            ending: None,
+            next_stamp: None,
+            awaits_entry: false,
+            is_synchronised: false,
+            is_muted: continues,
+            end: part.end,
+            is_done: false,
+        }
+    }
+
+    /// Gives a full host TSC from about the time of the trace, to supply the top byte that packets lack.
+    pub fn set_reference(&mut self, tsc: u64) {
+        self.walker.clock.set_reference(tsc);
+    }
+
+    /// Takes bytes off the front of `input`, writes records and says how many.
+    ///
+    /// If that is fewer than `records` has room for, `input` is used up or the part is done. Otherwise call
+    /// again with the rest, even if none is left. What `records` holds past that number is unspecified.
+    pub fn decode(
+        &mut self,
+        input: &mut &[u8],
+        code: &mut dyn Code,
+        cache: &mut Cache<'_>,
+        records: &mut [Record],
+    ) -> usize {
+        let mut reader = Reader::new(code, cache, self.image);
+        let mut count = 0;
+        while let Some(room @ [_, ..]) = records.get_mut(count..)
+            && !self.is_done
+        {
+            if self.walk.has_goal() {
+                self.walker.offset = self.stream.decoded();
+                if let Some(record) = self.walk.advance(&mut self.walker, &mut reader, &self.config)
+                    && let Some((record, place)) = self.admit(record).zip(room.first_mut())
+                {
+                    *place = record;
+                    count += 1;
+                }
+            } else if let Some(kind) = self.ending.take() {
+                self.walk.set_goal(Goal::Break(kind));
+                self.walker.next.space = HOST;
+            } else {
+                if self.is_routine() {
+                    count += self.run_linked(input, &mut reader, room);
+                }
+                if !self.walk.has_goal() {
+                    let Some((offset, step)) = self.stream.next(input) else { break };
+                    self.on_step(&mut reader, offset, step);
+                }
+            }
+        }
+        self.image = reader.image;
+        count
+    }
+
+    /// Says that the next TSC packet to end is in guest time. Records have no time until the one after it.
+    pub fn ignore_next_tsc(&mut self) {
+        self.next_stamp = Some(HostStamp::UNSOLVED);
+    }
+
+    /// Says that the next TSC packet to end has this host time, which is only an estimate.
+    pub fn estimate_next_tsc(&mut self, tsc: u64) {
+        self.next_stamp = Some(HostStamp { is_estimate: true, ..HostStamp::sure(tsc) });
+    }
+
+    /// Says that the next input does not continue the last. [`Self::decode`] then reports the loss.
+    ///
+    /// It goes on at the next PSB, or at once if the input `starts_with_packet`, as after a full ring.
+    pub fn mark_loss(&mut self, starts_with_packet: bool) {
+        self.stream.restart(self.stream.offset(), starts_with_packet);
+        self.lose(Kind::Lost);
+        self.next_stamp = None;
+    }
+
+    /// Ends the stream. [`Self::decode`] then gives the instructions since the last branch.
+    pub fn finish(&mut self) {
+        if self.walker.has_address() {
+            self.ending.get_or_insert(Kind::End);
+        }
+    }
+
+    /// Whether it has reached the end of its part.
+    pub const fn is_done(&self) -> bool {
+        self.is_done
+    }
+
+    /// The stream offset of the next byte of input.
+    pub const fn offset(&self) -> u64 {
+        self.stream.offset()
+    }
+
+    /// The totals so far.
+    pub const fn counts(&self) -> Counts {
+        self.counts
+    }
+
+    /// Whether the next packets can only be plain branches and time.
+    fn is_routine(&self) -> bool {
+        self.walker.position == Position::Known
+            && self.stream.is_at_rest()
+            && self.walker.outcomes.is_empty()
+            && !(self.walk.has_source() || self.is_muted)
+            && self.walker.is_settled()
+    }
+
+    fn run_linked(&mut self, input: &mut &[u8], reader: &mut Reader<'_, '_>, room: &mut [Record]) -> usize {
+        let Self { stream, walker, counts, config, .. } = self;
+        let (count, goal) = linked::run(config.detail, stream, input, walker, reader, counts, room);
+        if let Some(goal) = goal {
+            self.walk.set_goal(goal);
+        }
+        count
+    }
+
+    /// Counts a record, and gives it if it is wanted.
+    fn admit(&mut self, mut record: Record) -> Option<Record> {
+        if record.kind == Kind::Sync {
+            self.is_done = record.to >= self.end;
+        }
+        if self.is_muted {
+            self.is_muted = record.kind != Kind::Sync;
+            return None;
+        }
+        if self.config.detail == Detail::Calls && record.flags - BranchFlags::IN_TX == PLAIN_CONDITIONAL {
+            (self.walker.run.start, self.walker.run.instructions) = (record.start, record.instructions);
+            self.counts.add(record.side, 0, 1);
+            return None;
+        }
+        self.counts.add(record.side, record.instructions.into(), (record.kind == Kind::Branch).into());
+        self.counts.gaps = self.counts.gaps.wrapping_add(record.kind.is_gap().into());
+        if self.config.detail == Detail::Counts {
+            (record.start, record.instructions) = (0, 0);
+            return record.kind.is_gap().then_some(record);
+        }
+        Some(record)
+    }
+
+    fn lose(&mut self, kind: Kind) {
+        if core::mem::take(&mut self.is_synchronised) {
+            self.ending = Some(kind);
+            self.walker.clock.forget();
+        }
+    }
+
+    fn on_step(&mut self, reader: &mut Reader<'_, '_>, offset: u64, step: Step) {
+        if let Step::Damage(_) = step {
+            return self.lose(Kind::Damage);
+        }
+        self.is_synchronised = true;
+        if !self.walker.clock.on_step(&mut self.stream, step)
+            && let Some(goal) = self.goal_of(reader, offset, step)
+        {
+            self.walk.set_goal(goal);
+        }
+    }
+
+    fn goal_of(&mut self, reader: &mut Reader<'_, '_>, offset: u64, step: Step) -> Option<Goal> {
+        let was_settled = self.walker.is_settled() && !self.walk.has_source();
+        let next = &mut self.walker.next;
+        match step {
+            Step::Outcomes { count: 0, .. } => {}
+            Step::Outcomes { .. } if !self.walker.outcomes.is_empty() => {
+                return Some(Goal::Break(Kind::Mismatch));
+            }
+            Step::Outcomes { bits, count } => {
+                self.walker.outcomes = Outcomes::new(bits, count);
+                return Some(Goal::Outcomes);
+            }
+            Step::Target(target) => return Some(target.map_or(Goal::Break(Kind::Mismatch), Goal::Target)),
+            Step::Enable(target) => return Some(target.map_or(Goal::Break(Kind::Mismatch), Goal::Enable)),
+            Step::Disable(target) => return Some(Goal::Disable(target)),
+            Step::Source(address) => {
+                let reason =
+                    if core::mem::take(&mut self.awaits_entry) { Reason::Other } else { Reason::Source };
+                return Some(Goal::Reach(address?, reason));
+            }
+            Step::Place(address, Binding::Psb) => self.psb.1 = address,
+            Step::Place(address, Binding::Overflow) => return Some(Goal::Reach(address?, Reason::Overflow)),
+            Step::Place(address, Binding::Transaction) => {
+                return Some(Goal::Reach(address?, Reason::Transaction));
+            }
+            Step::Place(address, Binding::Other) => return Some(Goal::Reach(address?, Reason::Other)),
+            Step::Paging { cr3, before } => {
+                (next.space.side, next.space.cr3) = (self.stream.side(), Some(cr3));
+                let is_crossing = before.is_some() && before != self.stream.side();
+                return (!(is_crossing || self.stream.in_psb() || self.walk.has_source()))
+                    .then_some(Goal::Paging);
+            }
+            Step::Vmcs { .. } => {
+                next.space.vmcs = self.stream.loaded_vmcs();
+                // The host's VMPTRLD does not change its own code, so it need not be found.
+                if !self.stream.in_psb() && was_settled {
+                    next.space.side = self.stream.side();
+                    self.walker.settle(reader);
+                }
+            }
+            Step::Crossing(side, _) => {
+                (next.space.side, self.awaits_entry) = (Some(side), side == Side::Guest)
+            }
+            Step::Mode { long: true, .. } => next.mode = Mode::Bits64,
+            Step::Mode { default_32, .. } => next.mode = if default_32 { Mode::Bits32 } else { Mode::Bits16 },
+            Step::Transaction { inside, abort } => {
+                (next.is_in_transaction, self.walk.is_abort) = (inside, abort)
+            }
+            Step::Ptwrite { payload, .. } => return Some(Goal::Ptwrite(payload)),
+            Step::Tsc(tsc) => {
+                self.walker.clock.on_stamp(self.next_stamp.take().unwrap_or(HostStamp::sure(tsc)))
+            }
+            Step::Psb => {
+                self.psb = (offset, None);
+                self.is_done = self.is_muted && offset >= self.end;
+            }
+            Step::PsbEnd => {
+                // With no VMCS loaded, there can be no guest.
+                next.space.side = self.stream.side().or(next.space.vmcs.is_none().then_some(Side::Host));
+                self.walk.is_abort = false;
+                return Some(
+                    self.psb.1.map_or(Goal::Off, |address| Goal::Reach(address, Reason::Psb(self.psb.0))),
+                );
+            }
+            Step::Overflow => {
+                self.walker.clock.on_overflow();
+                next.space.side = next.space.vmcs.is_none().then_some(Side::Host);
+                (next.space.cr3, next.is_in_transaction, self.walk.is_abort) = (None, false, false);
+                return Some(Goal::Break(Kind::Overflow));
+            }
+            Step::Stop => return Some(Goal::Off),
+            _ => {}
+        }
+        None
+    }
+}
+
+/// Only the host switches tracing on, so that is who runs until a packet says otherwise.
+const HOST: Space = Space { side: Some(Side::Host), vmcs: None, cr3: None };
+const PLAIN_CONDITIONAL: BranchFlags = BranchFlags::BRANCH.union(BranchFlags::CONDITIONAL);

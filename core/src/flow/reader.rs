@@ -1,0 +1,123 @@
+//! Blocks by address: from the cache, or else from the caller's code.
+
+use super::block::Block;
+use super::cache::{Cache, Tag, UNLINKED};
+use super::code::{Code, Image};
+use super::instruction::{Instruction, Undecodable};
+use super::record::{Kind, Record};
+
+/// What a decoder borrows for one call.
+pub(super) struct Reader<'a, 'storage> {
+    code: &'a mut dyn Code,
+    pub(super) cache: &'a mut Cache<'storage>,
+    /// The image of the last block, while the next may be of it too.
+    pub(super) image: Option<Image>,
+    /// The slot and link that lead to an address, to be joined when its block is read.
+    edge: Option<(u32, bool, u64)>,
+}
+
+impl<'a, 'storage> Reader<'a, 'storage> {
+    pub(super) fn new(code: &'a mut dyn Code, cache: &'a mut Cache<'storage>, image: Option<Image>) -> Self {
+        Self { code, cache, image, edge: None }
+    }
+
+    /// The block at an address and its slot, in the space, mode and time of `run`. Or else the kind of gap.
+    pub(super) fn block(&mut self, run: &Record, address: u64) -> Result<(Block, u32), Kind> {
+        let found = match self.current(run).map(|image| self.block_of(image.id, run, address)) {
+            None | Some(Err(Kind::NoCode)) => {
+                self.image = self.code.image(run.space(), address, run.tsc());
+                self.block_of(self.image.ok_or(Kind::NoCode)?.id, run, address)
+            }
+            Some(found) => found,
+        }?;
+        self.join(address, found.1);
+        Ok(found)
+    }
+
+    /// The slot and image of the block at an address, if it is at hand.
+    pub(super) fn cached(&mut self, run: &Record, address: u64) -> Option<(u32, Image)> {
+        let image = self.current(run)?;
+        let slot = self.cache.find(Tag::new(image.id, run.mode), address)?;
+        self.join(address, slot);
+        Some((slot, image))
+    }
+
+    /// As `block`, but it ends where `stop` is, if it runs across that.
+    pub(super) fn block_before(
+        &mut self,
+        run: &Record,
+        address: u64,
+        stop: u64,
+    ) -> Result<(Block, u32), Kind> {
+        let (block, slot) = self.block(run, address)?;
+        let distance = stop.wrapping_sub(address);
+        let Some(image) = self.image.filter(|_| (1..u64::from(block.size)).contains(&distance)) else {
+            return Ok((block, slot));
+        };
+        let part = Block::decode(address, self.code.read(image.id, address), run.mode, distance as usize);
+        Ok(part.map_or((block, slot), |part| (part, UNLINKED)))
+    }
+
+    /// Says that a link of the block in this slot leads to an address.
+    pub(super) fn follow(&mut self, slot: u32, taken: bool, address: u64) {
+        self.edge = Some((slot, taken, address));
+    }
+
+    fn current(&self, run: &Record) -> Option<Image> {
+        self.image.filter(|image| run.tsc().is_none_or(|tsc| tsc < image.until))
+    }
+
+    fn join(&mut self, address: u64, slot: u32) {
+        if let Some((from, taken, _)) = self.edge.take_if(|(.., to)| *to == address) {
+            self.cache.link(from, taken, slot);
+        }
+    }
+
+    fn block_of(&mut self, image: u32, run: &Record, address: u64) -> Result<(Block, u32), Kind> {
+        let tag = Tag::new(image, run.mode);
+        if let Some(index) = self.cache.find(tag, address)
+            && let Some(slot) = self.cache.slot(index)
+        {
+            return Ok((slot.block(), index));
+        }
+        let bytes = self.code.read(image, address);
+        match Block::decode(address, bytes, run.mode, usize::MAX) {
+            Ok(block) => Ok((block, self.store(tag, &block))),
+            Err(Undecodable::Invalid) => Err(Kind::BadInstruction),
+            Err(Undecodable::Short) if bytes.is_empty() => Err(Kind::NoCode),
+            Err(Undecodable::Short) => self.straddling(image, run, address),
+        }
+    }
+
+    /// An instruction that takes more than one read.
+    #[cold]
+    fn straddling(&mut self, first_image: u32, run: &Record, address: u64) -> Result<(Block, u32), Kind> {
+        let (mut bytes, mut image) = ([0; Instruction::LONGEST], first_image);
+        for len in 1..=Instruction::LONGEST {
+            let next = address.wrapping_add(len as u64 - 1);
+            if self.code.read(image, next).is_empty() {
+                image = self.code.image(run.space(), next, run.tsc()).ok_or(Kind::NoCode)?.id;
+            }
+            let known = bytes.get_mut(..len).ok_or(Kind::NoCode)?;
+            *known.last_mut().ok_or(Kind::NoCode)? =
+                *self.code.read(image, next).first().ok_or(Kind::NoCode)?;
+            match Block::decode(address, known, run.mode, 1) {
+                Ok(block) if image == first_image => {
+                    return Ok((block, self.store(Tag::new(image, run.mode), &block)));
+                }
+                Ok(block) => return Ok((block, UNLINKED)),
+                Err(Undecodable::Short) => {}
+                Err(Undecodable::Invalid) => break,
+            }
+        }
+        Err(Kind::BadInstruction)
+    }
+
+    fn store(&mut self, tag: Tag, block: &Block) -> u32 {
+        if self.cache.is_full() {
+            self.cache.clear();
+            self.edge = None;
+        }
+        self.cache.insert(tag, block).unwrap_or(UNLINKED)
+    }
+}

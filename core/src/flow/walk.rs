@@ -1,0 +1,477 @@
+//! Walking the code, a block at a time, as far as one packet vouches for it: Intel SDM, volume 3C, "Packet
+//! Generation Scenarios".
+//!
+//! This is the whole of the rules. `linked` only repeats the commonest of them, faster.
+
+use super::block::Block;
+use super::config::Config;
+use super::instruction::Class;
+use super::reader::Reader;
+use super::record::{Kind, Record};
+use super::walker::{Outcomes, Position, Walker};
+use crate::stream::{Errata, Side};
+use crate::vmx::{Branch, BranchFlags};
+
+/// No real code runs through this many blocks, up to 240 MiB, without a conditional branch.
+const MOST_BLOCKS_WITHOUT_TRACE: u32 = 1 << 20;
+
+/// What the last packet asks of the walk.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(super) enum Goal {
+    /// Use up the walker's outcomes.
+    Outcomes,
+    /// Reach the branch that a TIP is for.
+    Target(u64),
+    /// Reach the branch that a TIP.PGD is for.
+    Disable(Option<u64>),
+    /// TIP.PGE.
+    Enable(u64),
+    /// Reach the address of a FUP.
+    Reach(u64, Reason),
+    /// Reach the MOV to CR3 that a PIP is for, if any.
+    Paging,
+    /// Reach the PTWRITE that wrote this.
+    Ptwrite(u64),
+    /// End the run where it is.
+    Break(Kind),
+    /// The trace says that tracing is off.
+    Off,
+}
+
+/// Why there is a FUP.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(super) enum Reason {
+    /// An asynchronous branch follows.
+    Source,
+    /// The PSB at this offset.
+    Psb(u64),
+    Overflow,
+    Transaction,
+    /// The walk need not get there.
+    Other,
+}
+
+/// What the code leads to before it needs more trace.
+enum Ahead {
+    Found,
+    Branch(Class),
+    Gap(Kind),
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Walk {
+    goal: Option<Goal>,
+    /// The direct branches ahead are known to lead to the goal, or to missing code.
+    is_clear: bool,
+    /// The FUP of an asynchronous branch whose target is still to come.
+    source: Option<u64>,
+    pub(super) is_abort: bool,
+    /// Since the last PSB, a TIP has come after the outcomes of later branches.
+    defers_targets: bool,
+    /// Outcomes were dropped in a gap. If TIPs are deferred, they may belong after the next ones.
+    has_dropped_outcomes: bool,
+}
+
+impl Walk {
+    pub(super) fn has_goal(&self) -> bool {
+        self.goal.is_some()
+    }
+
+    pub(super) fn has_source(&self) -> bool {
+        self.source.is_some()
+    }
+
+    pub(super) fn set_goal(&mut self, goal: Goal) {
+        (self.goal, self.is_clear) = (Some(goal), false);
+        if !matches!(goal, Goal::Target(_) | Goal::Disable(_)) {
+            self.source = None;
+        }
+        self.has_dropped_outcomes &= matches!(goal, Goal::Outcomes | Goal::Target(_));
+    }
+
+    /// Takes one step towards the goal.
+    pub(super) fn advance(
+        &mut self,
+        at: &mut Walker,
+        reader: &mut Reader<'_, '_>,
+        config: &Config,
+    ) -> Option<Record> {
+        let goal = self.goal?;
+        let stepped = match goal {
+            Goal::Break(kind) => {
+                Ok(self.done(Some(if kind.is_gap() { at.gap(kind) } else { at.end_run(kind, 0) })))
+            }
+            _ if !at.outcomes.is_empty() && !matches!(goal, Goal::Outcomes | Goal::Target(_)) => {
+                Err(Kind::Mismatch)
+            }
+            Goal::Off if at.position == Position::Known => Err(Kind::Lost),
+            Goal::Off => {
+                at.position = Position::Off;
+                Ok(self.done(None))
+            }
+            Goal::Enable(address) => self.enable(at, reader, config, address),
+            Goal::Target(target) if self.has_source() => Ok(self.interrupt(at, reader, Some(target), false)),
+            Goal::Disable(_) if self.has_source() && self.is_entry_with_fup(at, reader, config) => Ok(None),
+            Goal::Disable(target) if self.has_source() => Ok(self.interrupt(at, reader, target, true)),
+            _ if !at.has_address() => self.resume(at, reader, goal),
+            Goal::Outcomes | Goal::Target(_) => self.consume(at, reader, goal),
+            Goal::Disable(target) => self.disable(at, reader, config, target),
+            Goal::Reach(address, reason) => self.reach(at, reader, config, address, reason),
+            Goal::Paging => self.reach_instruction(at, reader, Class::LoadCr3, Kind::Paging, 0),
+            Goal::Ptwrite(payload) => {
+                self.reach_instruction(at, reader, Class::Ptwrite, Kind::Ptwrite, payload)
+            }
+        };
+        // The goal stays, and may be where decoding goes on.
+        stepped.unwrap_or_else(|kind| Some(at.gap(kind)))
+    }
+
+    fn done(&mut self, record: Option<Record>) -> Option<Record> {
+        self.goal = None;
+        record
+    }
+
+    fn enable(
+        &mut self,
+        at: &mut Walker,
+        reader: &mut Reader<'_, '_>,
+        config: &Config,
+        address: u64,
+    ) -> Stepped {
+        match at.position {
+            Position::Stated if config.errata.intersects(Errata::BDM70 | Errata::APL12) => {
+                if at.ip == address && at.is_settled() {
+                    at.position = Position::Known;
+                    return Ok(self.done(None));
+                }
+            }
+            Position::Stated | Position::Known => return Err(Kind::Mismatch),
+            Position::Off | Position::Lost => {}
+        }
+        Ok(self.done(Some(at.begin(reader, address))))
+    }
+
+    /// Erratum SKD022: the FUP was not that of an interrupt.
+    fn is_entry_with_fup(&mut self, at: &Walker, reader: &mut Reader<'_, '_>, config: &Config) -> bool {
+        let is_entry =
+            |(block, _): (Block, u32)| block.instructions == 1 && block.last.class == Class::VmEntry;
+        let strikes = config.errata.contains(Errata::SKD022)
+            && at.has_address()
+            && reader.block(&at.run, at.ip).is_ok_and(is_entry);
+        self.source.take_if(|_| strikes).is_some()
+    }
+
+    /// An asynchronous branch. Its packets say all, so it needs no code.
+    fn interrupt(
+        &mut self,
+        at: &mut Walker,
+        reader: &mut Reader<'_, '_>,
+        target: Option<u64>,
+        disables: bool,
+    ) -> Option<Record> {
+        let (from, was_lost) = (self.source.take().unwrap_or(0), !at.has_address());
+        let (from_guest, to_guest) =
+            (at.run.side != Some(Side::Host), at.next.space.side != Some(Side::Host));
+        let branch = match core::mem::take(&mut self.is_abort) {
+            true => Branch::TransactionAbort,
+            false => Branch::Asynchronous { has_target: target.is_some(), from_guest, to_guest },
+        };
+        let record = Record { from, ..cross(at, reader, None, branch.flags(), target, disables) };
+        self.done(if was_lost && !disables { confirm(at, reader, record) } else { Some(record) })
+    }
+
+    /// Meets a goal with no address to start from.
+    fn resume(&mut self, at: &mut Walker, reader: &mut Reader<'_, '_>, goal: Goal) -> Stepped {
+        let is_off = at.position == Position::Off;
+        let record = match goal {
+            Goal::Outcomes | Goal::Target(_) if is_off => return Err(Kind::Mismatch),
+            Goal::Outcomes => {
+                (at.outcomes, self.has_dropped_outcomes) = (Outcomes::NONE, true);
+                None
+            }
+            Goal::Target(target)
+                if at.run.side == Some(Side::Host) && at.next.space.side == Some(Side::Guest) =>
+            {
+                Some(cross(at, reader, None, Class::VmEntry.flags(), Some(target), false))
+            }
+            Goal::Target(_) if self.defers_targets && self.has_dropped_outcomes => None,
+            Goal::Target(target) => {
+                let record = at.begin(reader, target);
+                confirm(at, reader, record)
+            }
+            Goal::Disable(target) if !is_off => {
+                Some(cross(at, reader, None, BranchFlags::empty(), target, true))
+            }
+            Goal::Reach(address, Reason::Source) if !is_off => {
+                self.source = Some(address);
+                None
+            }
+            Goal::Reach(address, Reason::Psb(_) | Reason::Overflow | Reason::Transaction) => {
+                // The goal stays: it is now reached.
+                let record = at.begin(reader, address);
+                at.position = Position::Stated;
+                return Ok(Some(record));
+            }
+            Goal::Ptwrite(payload) => {
+                at.take_time();
+                Some(at.end_run(Kind::Ptwrite, payload))
+            }
+            Goal::Paging => {
+                at.settle(reader);
+                None
+            }
+            _ => None,
+        };
+        Ok(self.done(record))
+    }
+
+    /// Walks to the next branch that needs trace, and gives it an outcome or the target.
+    fn consume(&mut self, at: &mut Walker, reader: &mut Reader<'_, '_>, goal: Goal) -> Stepped {
+        at.position = Position::Known;
+        let (block, slot) = reader.block(&at.run, at.ip)?;
+        if !block.last.class.needs_trace() {
+            if !self.is_clear {
+                self.check_for_loop(at, reader)?;
+                // Looking ahead may have cleared the cache, so the block is read again.
+                return Ok(None);
+            }
+            // Only a branch that is known to lead out is linked, so no loop of links can be endless.
+            reader.follow(slot, true, block.target(at.run.mode));
+            return Ok(pass(at, &block, slot));
+        }
+        let taken = at.outcomes.is_taken();
+        let record = match (block.last.class, goal) {
+            (Class::Conditional, Goal::Target(_)) => return Err(Kind::Mismatch),
+            (_, Goal::Target(target)) => {
+                self.defers_targets |= !at.outcomes.is_empty();
+                Some(take(at, reader, &block, slot, Some(target), false))
+            }
+            (Class::Conditional, _) => {
+                at.take_time();
+                at.execute(&block, slot);
+                let record =
+                    taken.then(|| at.branch(Some(&block), BranchFlags::empty(), block.target(at.run.mode)));
+                reader.follow(slot, taken, at.ip);
+                record
+            }
+            (Class::Return, _) if !taken => return Err(Kind::Mismatch),
+            (Class::Return, _) => {
+                let (target, caller) = at.returns.pop(at.run.is_in_guest()).ok_or(Kind::UnknownReturn)?;
+                if reader.cache.slot(caller).is_some_and(|caller| caller.end() == target) {
+                    reader.follow(caller, false, target);
+                }
+                at.take_time();
+                at.execute(&block, slot);
+                Some(at.branch(Some(&block), BranchFlags::empty(), target))
+            }
+            // Its TIP is deferred.
+            _ => return Ok(self.done(None)),
+        };
+        if goal == Goal::Outcomes {
+            at.outcomes = at.outcomes.rest();
+        }
+        (self.goal, self.is_clear) = ((!at.outcomes.is_empty()).then_some(Goal::Outcomes), false);
+        Ok(record)
+    }
+
+    fn check_for_loop(&mut self, at: &Walker, reader: &mut Reader<'_, '_>) -> Result<(), Kind> {
+        self.is_clear = !matches!(look_ahead(at, reader, None, |_| false), Ahead::Gap(Kind::EndlessLoop));
+        if self.is_clear { Ok(()) } else { Err(Kind::EndlessLoop) }
+    }
+
+    /// A TIP.PGD stands for the next branch's packet. But a filter may end the trace sooner: by address where
+    /// the code leaves its range, or by CR3 where that is loaded.
+    fn disable(
+        &mut self,
+        at: &mut Walker,
+        reader: &mut Reader<'_, '_>,
+        config: &Config,
+        target: Option<u64>,
+    ) -> Stepped {
+        let mode = at.run.mode;
+        let leaves = |block: &Block| match (target, block.last.class) {
+            (Some(target), class) => !class.needs_trace() && block.target(mode) == target,
+            (None, Class::Jump | Class::Call) => config.may_hide_target(block.target(mode)),
+            (None, class) => class == Class::LoadCr3,
+        };
+        if !core::mem::replace(&mut self.is_clear, true)
+            && let Ahead::Gap(Kind::EndlessLoop) = look_ahead(at, reader, target, leaves)
+        {
+            return Err(Kind::EndlessLoop);
+        }
+        let (block, slot) = reader.block_before(&at.run, at.ip, target.unwrap_or(at.ip))?;
+        if !block.last.class.needs_trace() && !leaves(&block) {
+            return Ok(pass(at, &block, slot));
+        }
+        let direct = matches!(block.last.class, Class::Jump | Class::Call).then(|| block.target(mode));
+        Ok(self.done(Some(take(at, reader, &block, slot, target.or(direct), true))))
+    }
+
+    fn reach(
+        &mut self,
+        at: &mut Walker,
+        reader: &mut Reader<'_, '_>,
+        config: &Config,
+        address: u64,
+        reason: Reason,
+    ) -> Stepped {
+        if at.ip == address {
+            return Ok(self.arrive(at, reader, reason));
+        }
+        if !core::mem::replace(&mut self.is_clear, true) {
+            let mode = at.run.mode;
+            let arrives = |block: &Block| !block.last.class.needs_trace() && block.target(mode) == address;
+            match look_ahead(at, reader, Some(address), arrives) {
+                Ahead::Found => {}
+                _ if reason == Reason::Other => return Ok(self.done(None)),
+                _ if self.is_abort && config.errata.contains(Errata::BDM64) => {
+                    at.ip = address;
+                    return Ok(None);
+                }
+                Ahead::Gap(Kind::NoCode | Kind::BadInstruction) => {}
+                _ => return Err(Kind::Mismatch),
+            }
+        }
+        let (block, slot) = reader.block_before(&at.run, at.ip, address)?;
+        if block.last.class.needs_trace() { Err(Kind::Mismatch) } else { Ok(pass(at, &block, slot)) }
+    }
+
+    fn arrive(&mut self, at: &mut Walker, reader: &mut Reader<'_, '_>, reason: Reason) -> Option<Record> {
+        let (kind, value) = match reason {
+            Reason::Source => {
+                self.source = Some(at.ip);
+                return self.done(None);
+            }
+            Reason::Psb(offset) => {
+                at.returns.clear();
+                (at.position, reader.image, self.defers_targets) = (Position::Stated, None, false);
+                (Kind::Sync, offset)
+            }
+            Reason::Transaction if at.next.is_in_transaction => (Kind::TransactionBegin, 0),
+            Reason::Transaction => (Kind::TransactionCommit, 0),
+            Reason::Overflow | Reason::Other => return self.done(None),
+        };
+        at.take_time();
+        let record = at.end_run(kind, value);
+        at.settle(reader);
+        self.done(Some(record))
+    }
+
+    /// For a PIP or PTW, which binds to the next instruction of its class.
+    fn reach_instruction(
+        &mut self,
+        at: &mut Walker,
+        reader: &mut Reader<'_, '_>,
+        class: Class,
+        kind: Kind,
+        value: u64,
+    ) -> Stepped {
+        let mut block = None;
+        if !core::mem::replace(&mut self.is_clear, true) {
+            match look_ahead(at, reader, None, |block| block.last.class == class) {
+                Ahead::Found | Ahead::Gap(Kind::NoCode | Kind::BadInstruction) => return Ok(None),
+                // The PIP belongs to that branch's TIP.
+                Ahead::Branch(last) if last.is_far() && kind == Kind::Paging => return Ok(self.done(None)),
+                _ => {}
+            }
+        } else {
+            let (next, slot) = reader.block(&at.run, at.ip)?;
+            match next.last.class {
+                last if last == class => at.execute(block.insert(next), slot),
+                last if last.needs_trace() => return Err(Kind::Mismatch),
+                _ => return Ok(pass(at, &next, slot)),
+            }
+        }
+        at.take_time();
+        let record = match block {
+            Some(block) => at.end_run_with(&block, kind, value),
+            None => at.end_run(kind, value),
+        };
+        at.settle(reader);
+        Ok(self.done(Some(record)))
+    }
+}
+
+/// A step's record, if it made one, or the kind of gap that stopped it.
+type Stepped = Result<Option<Record>, Kind>;
+
+/// Executes a block that needs no trace.
+fn pass(at: &mut Walker, block: &Block, slot: u32) -> Option<Record> {
+    at.execute(block, slot);
+    matches!(block.last.class, Class::Jump | Class::Call)
+        .then(|| at.branch(Some(block), BranchFlags::empty(), block.target(at.run.mode)))
+}
+
+/// Executes a block whose target a TIP or TIP.PGD has given.
+fn take(
+    at: &mut Walker,
+    reader: &mut Reader<'_, '_>,
+    block: &Block,
+    slot: u32,
+    target: Option<u64>,
+    disables: bool,
+) -> Record {
+    at.execute(block, slot);
+    if block.last.class == Class::Return {
+        at.returns.return_to(target.unwrap_or(0), at.run.is_in_guest());
+    }
+    cross(at, reader, Some(block), BranchFlags::empty(), target, disables)
+}
+
+/// A branch with a TIP or TIP.PGD, after which the announced changes hold.
+fn cross(
+    at: &mut Walker,
+    reader: &mut Reader<'_, '_>,
+    block: Option<&Block>,
+    mut flags: BranchFlags,
+    target: Option<u64>,
+    disables: bool,
+) -> Record {
+    if disables {
+        flags |= BranchFlags::BRANCH | BranchFlags::TRACE_END;
+    }
+    at.take_time();
+    let record = Record { target_side: at.next.space.side, ..at.branch(block, flags, target.unwrap_or(0)) };
+    at.settle(reader);
+    if disables {
+        at.position = Position::Off;
+    }
+    record
+}
+
+/// A gap goes on unless a branch has led out of it: to code, or to the other side.
+fn confirm(at: &mut Walker, reader: &mut Reader<'_, '_>, record: Record) -> Option<Record> {
+    if record.side == record.target_side && reader.block(&at.run, at.ip).is_err() {
+        at.position = Position::Lost;
+        return None;
+    }
+    Some(record)
+}
+
+/// Follows direct branches without executing them. Blocks end at `stop`. Loops are found by Brent's method.
+fn look_ahead(
+    at: &Walker,
+    reader: &mut Reader<'_, '_>,
+    stop: Option<u64>,
+    is_goal: impl Fn(&Block) -> bool,
+) -> Ahead {
+    let (mut address, mut mark, image) = (at.ip, at.ip, reader.image);
+    let mut steps = 0_u32;
+    let ahead = loop {
+        let block = match reader.block_before(&at.run, address, stop.unwrap_or(address)) {
+            Ok((block, _)) if is_goal(&block) => break Ahead::Found,
+            Ok((block, _)) if block.last.class.needs_trace() => break Ahead::Branch(block.last.class),
+            Ok((block, _)) => block,
+            Err(kind) => break Ahead::Gap(kind),
+        };
+        (address, steps) = (block.target(at.run.mode), steps + 1);
+        if address == mark || steps == MOST_BLOCKS_WITHOUT_TRACE {
+            break Ahead::Gap(Kind::EndlessLoop);
+        }
+        if steps.is_power_of_two() {
+            mark = address;
+        }
+    };
+    reader.image = image;
+    ahead
+}
