@@ -44,17 +44,18 @@
  *    3. What the decoder and both kinds of correlation take: the configuration and known offsets.
  *    4. What correlation says about places in a trace.
  *    5. Correlating a whole recording.
- *    6. The single forward pass.
- *    7. VM transitions.
- *    8. perf's flags for a branch.
- *    9. Reading and filling AUX rings.
- *   10. Arm CoreSight: sinks, frames and sync points.
- *   11. Decoding and encoding packets, with their time.
- *   12. The perf.data container.
- *   13. The pKVM tracker.
- *   14. Overlap between consecutive snapshots.
- *   15. KVM's and the scheduler's tracepoints.
- *   16. Writing perf.data.
+ *    6. The short way in: a whole perf.data in memory.
+ *    7. The single forward pass.
+ *    8. VM transitions.
+ *    9. perf's flags for a branch.
+ *   10. Reading and filling AUX rings.
+ *   11. Arm CoreSight: sinks, frames and sync points.
+ *   12. Decoding and encoding packets, with their time.
+ *   13. The perf.data container.
+ *   14. The pKVM tracker.
+ *   15. Overlap between consecutive snapshots.
+ *   16. KVM's and the scheduler's tracepoints.
+ *   17. Writing perf.data.
  */
 
 #ifndef PTCORR_H
@@ -660,7 +661,246 @@ ptcorr_status ptcorr_batch_rewrite(const struct ptcorr_batch *batch,
                                    size_t len);
 
 /* ========================================================================================================
- * 6. The single forward pass.
+ * 6. The short way in: a whole perf.data in memory.
+ * ======================================================================================================== */
+
+/**
+ * A correlated perf.data. It borrows the file's bytes and the workspace's memory, and may be copied or moved.
+ */
+typedef struct ptcorr_recording {
+    uint64_t opaque[256];
+} ptcorr_recording;
+
+/**
+ * How to correlate a perf.data.
+ */
+typedef struct ptcorr_recording_options {
+    /**
+     * `sizeof(ptcorr_recording_options)`.
+     */
+    uint32_t size;
+    /**
+     * `PTCORR_CONFIG_VERIFY` and `PTCORR_CONFIG_TRUST_OFFSETS`.
+     */
+    uint32_t flags;
+    /**
+     * Clocks that are known already.
+     */
+    const struct ptcorr_offset *offsets;
+    /**
+     * How many they are.
+     */
+    size_t offset_count;
+} ptcorr_recording_options;
+
+/**
+ * One of several jobs that the library shares out.
+ */
+typedef void (*ptcorr_job_fn)(void *argument, size_t index);
+
+/**
+ * Calls `job(argument, index)` once for each index below `count`, in any order and on any threads, and
+ * returns when all those calls have returned.
+ */
+typedef void (*ptcorr_parallel_fn)(void *context, ptcorr_job_fn job, void *argument, size_t count);
+
+/**
+ * Memory, and threads if the caller has some.
+ */
+typedef struct ptcorr_workspace {
+    /**
+     * `sizeof(ptcorr_workspace)`.
+     */
+    uint32_t size;
+    /**
+     * How many jobs `parallel` can run at once. The results do not depend on it.
+     */
+    uint32_t threads;
+    /**
+     * Any memory, which need not be zeroed. It may be null if `len` is 0.
+     */
+    void *memory;
+    /**
+     * Its length in bytes.
+     */
+    size_t len;
+    /**
+     * Shares work out. If it is null, all work is done on the calling thread.
+     */
+    ptcorr_parallel_fn parallel;
+    /**
+     * The first argument of `parallel`.
+     */
+    void *context;
+} ptcorr_workspace;
+
+/**
+ * Reads a perf.data, in file or pipe form, and learns each guest's clock, as `ptcorr correlate` does.
+ *
+ * It changes no byte; `ptcorr_recording_rewrite` does. `options` may be null.
+ *
+ * If the workspace is too small, or empty, the result is `PTCORR_E_TABLE_FULL` and `needed` gets a size that
+ * will do. Finding that size walks the trace, so a caller in a hurry offers a guess first: 16 MiB and an eighth
+ * of the file usually do, and what is not needed is not touched.
+ *
+ * `PTCORR_ABSENT` means that the file has no Intel PT with timestamps, and `PTCORR_E_CONTRADICTED` that the
+ * trace contradicts an offset: the recording then answers questions, but has no patches. `PTCORR_E_FORMAT` is for
+ * a damaged file, and `PTCORR_E_UNSUPPORTED` for compressed records or a file past a limit. After any of these,
+ * `ptcorr_recording_get_refusal` says why.
+ *
+ * It borrows `file` and the workspace's memory for as long as the recording is used.
+ */
+ptcorr_status ptcorr_recording_correlate(struct ptcorr_recording *recording,
+                                         size_t recording_size,
+                                         const uint8_t *file,
+                                         size_t len,
+                                         const struct ptcorr_recording_options *options,
+                                         const struct ptcorr_workspace *workspace,
+                                         size_t *needed);
+
+/**
+ * Says why `ptcorr_recording_correlate` did not return `PTCORR_OK`, unless that was for a bad argument.
+ *
+ * `reason` gets a static sentence, and `offset` the place of any damage in the file, or else 0. Returns
+ * `PTCORR_ABSENT` if nothing was refused. Borrows nothing more; threads may share the recording.
+ */
+ptcorr_status ptcorr_recording_get_refusal(const struct ptcorr_recording *recording,
+                                           const char **reason,
+                                           uint64_t *offset);
+
+/**
+ * Guests ran, and all their stamps hold host time.
+ */
+#define PTCORR_RECORDING_ALREADY_CORRELATED (1 << 0)
+
+/**
+ * The trace shows a VMCS or a running guest.
+ */
+#define PTCORR_RECORDING_SAW_GUEST (1 << 1)
+
+/**
+ * Every packet was walked, so all damage is known.
+ */
+#define PTCORR_RECORDING_VERIFIED (1 << 2)
+
+/**
+ * The file is cut short, or its recorder did not finish.
+ */
+#define PTCORR_RECORDING_INCOMPLETE (1 << 3)
+
+/**
+ * The trace has gaps where the CPU was in VMX operation, in which it cannot trace.
+ */
+#define PTCORR_RECORDING_PARTIAL (1 << 4)
+
+/**
+ * Counts for a perf.data. A stamp that snapshots repeat counts once.
+ */
+typedef struct ptcorr_recording_summary {
+    /**
+     * `PTCORR_RECORDING_*`.
+     */
+    uint64_t flags;
+    /**
+     * The size of the trace, without what snapshots repeat.
+     */
+    uint64_t trace_bytes;
+    /**
+     * Stamps that are the host's.
+     */
+    uint64_t host;
+    /**
+     * Guest stamps that get a new value.
+     */
+    uint64_t rewritten;
+    /**
+     * Guest stamps that hold host time already.
+     */
+    uint64_t unchanged;
+    /**
+     * Stamps that are left alone although they may be in guest time.
+     */
+    uint64_t unsolved;
+    /**
+     * Of the guest stamps, those whose time is an estimate.
+     */
+    uint64_t estimated;
+    /**
+     * TMA packets that erratum SKZ84 spoiled, and that get replaced.
+     */
+    uint64_t mended_tmas;
+    /**
+     * Bad packets.
+     */
+    uint64_t damaged;
+    /**
+     * How often a ring of trace filled up, so that trace is missing.
+     */
+    uint64_t full_rings;
+    /**
+     * Sideband records and samples that the kernel dropped.
+     */
+    uint64_t lost_records;
+} ptcorr_recording_summary;
+
+/**
+ * Gives the counts. Borrows nothing more; threads may share the recording.
+ */
+ptcorr_status ptcorr_recording_get_summary(const struct ptcorr_recording *recording,
+                                           struct ptcorr_recording_summary *summary,
+                                           size_t summary_size);
+
+/**
+ * Lists the stretches of each vCPU in order of time, then its unsolved stamps.
+ *
+ * `count` gets how many there are; if that exceeds `capacity`, the array has the first ones and the
+ * result is `PTCORR_E_SIZE`. `stretches` may be null if `capacity` is 0. Borrows nothing more;
+ * threads may share the recording.
+ */
+ptcorr_status ptcorr_recording_get_stretches(const struct ptcorr_recording *recording,
+                                             struct ptcorr_stretch *stretches,
+                                             size_t stride,
+                                             size_t capacity,
+                                             size_t *count);
+
+/**
+ * Gives what the trace shows for the first vCPU whose given offset it contradicts.
+ *
+ * Returns `PTCORR_ABSENT` if there is none. Borrows nothing more; threads may share the recording.
+ */
+ptcorr_status ptcorr_recording_get_contradiction(const struct ptcorr_recording *recording,
+                                                 struct ptcorr_stretch *shown,
+                                                 size_t shown_size);
+
+/**
+ * Gives perf's time in nanoseconds for a host TSC.
+ *
+ * Returns `PTCORR_ABSENT` if the recording does not say how. Borrows nothing more; threads may share it.
+ */
+ptcorr_status ptcorr_recording_to_ns(const struct ptcorr_recording *recording,
+                                     uint64_t tsc,
+                                     uint64_t *time_ns);
+
+/**
+ * Reports every patch, then every unsolved stamp, then the first thousand bad packets, with file offsets.
+ *
+ * Returns `PTCORR_E_STOPPED` if the callback asks to stop. Borrows nothing more; threads may share the recording.
+ */
+ptcorr_status ptcorr_recording_visit(const struct ptcorr_recording *recording,
+                                     ptcorr_finding_fn callback,
+                                     void *context);
+
+/**
+ * Puts the perf.data in host time, in `file`: the bytes that were correlated, or a copy of them.
+ *
+ * Nothing else in it changes. Once the very bytes that the recording borrows are rewritten, correlate them
+ * again before asking for anything that decodes the trace. Returns `PTCORR_E_SIZE` if `len` is less than the
+ * file's. Borrows nothing more; threads may share the recording, each with a copy of its own.
+ */
+ptcorr_status ptcorr_recording_rewrite(const struct ptcorr_recording *recording, uint8_t *file, size_t len);
+
+/* ========================================================================================================
+ * 7. The single forward pass.
  * ======================================================================================================== */
 
 /**
@@ -818,7 +1058,7 @@ ptcorr_status ptcorr_live_get_counts(const struct ptcorr_live *live,
                                      size_t counts_size);
 
 /* ========================================================================================================
- * 7. VM transitions.
+ * 8. VM transitions.
  * ======================================================================================================== */
 
 /**
@@ -1075,7 +1315,7 @@ ptcorr_status ptcorr_vmx_tracker_now(const struct ptcorr_vmx_tracker *tracker, u
 ptcorr_status ptcorr_vmx_value_name(uint32_t what, uint32_t value, const char **name);
 
 /* ========================================================================================================
- * 8. perf's flags for a branch.
+ * 9. perf's flags for a branch.
  * ======================================================================================================== */
 
 /**
@@ -1192,7 +1432,7 @@ ptcorr_status ptcorr_branch_classify(uint32_t facts,
                                      uint32_t *flags);
 
 /* ========================================================================================================
- * 9. Reading and filling AUX rings.
+ * 10. Reading and filling AUX rings.
  * ======================================================================================================== */
 
 /**
@@ -1376,7 +1616,7 @@ ptcorr_status ptcorr_ring_writer_write(struct ptcorr_ring_writer *writer,
 ptcorr_status ptcorr_ring_writer_head(const struct ptcorr_ring_writer *writer, uint64_t *head);
 
 /* ========================================================================================================
- * 10. Arm CoreSight: sinks, frames and sync points.
+ * 11. Arm CoreSight: sinks, frames and sync points.
  * ======================================================================================================== */
 
 /**
@@ -1688,7 +1928,7 @@ ptcorr_status ptcorr_sink_plan(struct ptcorr_sink *sink,
                                size_t drain_size);
 
 /* ========================================================================================================
- * 11. Decoding and encoding packets, with their time.
+ * 12. Decoding and encoding packets, with their time.
  * ======================================================================================================== */
 
 /**
@@ -1985,7 +2225,7 @@ ptcorr_status ptcorr_packet_find_psb(const uint8_t *bytes, size_t len, size_t *o
 #define PTCORR_PACKET_MULTIPLE (1 << 4)
 
 /* ========================================================================================================
- * 12. The perf.data container.
+ * 13. The perf.data container.
  * ======================================================================================================== */
 
 /**
@@ -2214,6 +2454,81 @@ ptcorr_status ptcorr_perf_file_ns_to_tsc(const struct ptcorr_perf_file *file, ui
  * `PERF_RECORD_AUXTRACE`.
  */
 #define PTCORR_PERF_RECORD_AUXTRACE 71
+
+/**
+ * The index in an AUXTRACE record's `values` of the AUX offset of its first byte.
+ */
+#define PTCORR_PERF_AUXTRACE_OFFSET 0
+
+/**
+ * The index of the host's TSC when it was copied.
+ */
+#define PTCORR_PERF_AUXTRACE_REFERENCE 1
+
+/**
+ * The index in an AUX record's `values` of the AUX offset of its stretch of trace.
+ */
+#define PTCORR_PERF_AUX_OFFSET 0
+
+/**
+ * The index of that stretch's length.
+ */
+#define PTCORR_PERF_AUX_SIZE 1
+
+/**
+ * The index of its `PTCORR_PERF_AUX_FLAG_*` bits.
+ */
+#define PTCORR_PERF_AUX_FLAGS 2
+
+/**
+ * The index in an MMAP record's `values` of the first address.
+ */
+#define PTCORR_PERF_MMAP_ADDRESS 0
+
+/**
+ * The index of the mapping's length.
+ */
+#define PTCORR_PERF_MMAP_LENGTH 1
+
+/**
+ * The index of its offset in the mapped file.
+ */
+#define PTCORR_PERF_MMAP_FILE_OFFSET 2
+
+/**
+ * The index in a FORK record's `values` of the parent's process.
+ */
+#define PTCORR_PERF_FORK_PARENT_PID 0
+
+/**
+ * The index of the parent's thread.
+ */
+#define PTCORR_PERF_FORK_PARENT_TID 1
+
+/**
+ * The index in a LOST or LOST_SAMPLES record's `values` of the count.
+ */
+#define PTCORR_PERF_LOST_COUNT 0
+
+/**
+ * Trace was lost after the stretch, for want of room.
+ */
+#define PTCORR_PERF_AUX_FLAG_TRUNCATED 1
+
+/**
+ * The ring is in snapshot mode, and the offset is that of the stretch's end.
+ */
+#define PTCORR_PERF_AUX_FLAG_OVERWRITE 2
+
+/**
+ * The stretch has gaps.
+ */
+#define PTCORR_PERF_AUX_FLAG_PARTIAL 4
+
+/**
+ * A CoreSight buffer wrapped, so trace may be missing after the stretch.
+ */
+#define PTCORR_PERF_AUX_FLAG_COLLISION 8
 
 /**
  * The record has a time.
@@ -2830,7 +3145,7 @@ ptcorr_status ptcorr_perf_file_get_etms(const struct ptcorr_perf_file *file,
                                         size_t *count);
 
 /* ========================================================================================================
- * 13. The pKVM tracker.
+ * 14. The pKVM tracker.
  * ======================================================================================================== */
 
 /**
@@ -3097,7 +3412,7 @@ ptcorr_status ptcorr_pkvm_value_name(uint32_t what, uint64_t value, const char *
 ptcorr_status ptcorr_pkvm_argument_name(uint32_t kind, uint32_t index, const char **name);
 
 /* ========================================================================================================
- * 14. Overlap between consecutive snapshots.
+ * 15. Overlap between consecutive snapshots.
  * ======================================================================================================== */
 
 /**
@@ -3151,7 +3466,7 @@ ptcorr_status ptcorr_snapshot_overlap_at(const uint8_t *earlier,
                                          size_t repeat_size);
 
 /* ========================================================================================================
- * 15. KVM's and the scheduler's tracepoints.
+ * 16. KVM's and the scheduler's tracepoints.
  * ======================================================================================================== */
 
 /**
@@ -3468,7 +3783,7 @@ ptcorr_status ptcorr_tracepoint_decode(const struct ptcorr_tracepoint_formats *f
                                        size_t tracepoint_size);
 
 /* ========================================================================================================
- * 16. Writing perf.data.
+ * 17. Writing perf.data.
  * ======================================================================================================== */
 
 /**

@@ -56,7 +56,7 @@ $(OUT)/%/contracts: tests/c/contracts.c $(HOSTED_NEEDS)
 $(OUT)/%/correlate: c-examples/buffer/correlate.c $(HOSTED_NEEDS)
 	$(LINK_HOSTED)
 
-$(OUT)/%/glue: tests/c/glue_without_perf.c c-examples/perf/in_place.c c-examples/perf/recording.c $(HOSTED_NEEDS)
+$(OUT)/%/glue: tests/c/glue_without_perf.c c-examples/perf/in_place.c $(HOSTED_NEEDS)
 	$(LINK_HOSTED)
 
 check-hosted: run-plain run-sanitized

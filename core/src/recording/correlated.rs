@@ -1,10 +1,9 @@
 //! A recording with its guests' clocks solved.
 
-use super::stamps::{self, Harvest, MARKS_PER_BUFFER, Progress};
-use super::{Error, Owner, Part, PerfData, Place, Queue, Recording};
+use super::stamps::{self, Harvest, Progress};
+use super::{Error, Owner, Part, Place, Queue, Recording};
 use crate::correlate::{self, ClockSlot, GivenOffset, Patch, Solution, Summary};
 use crate::packet::{Damage, Fault, find_psb};
-use crate::perf_data::{AuxFlags, Body, File, RecordKind, SampleType};
 use crate::room::{Room, bytes_for};
 
 /// All that the solver can use: one for each clock of each vCPU.
@@ -77,42 +76,6 @@ impl<'a> Correlated<'a> {
         Ok(Self { recording, solution, given, damage_count, damage })
     }
 
-    /// A size of fixed room that will do to open and correlate a perf.data that is one file.
-    ///
-    /// It goes by the bytes that could start a timestamp, so far less is usually touched.
-    pub fn bytes_for(header: &File<'_>, given: usize, threads: usize) -> usize {
-        let samples_have_trace =
-            header.events().any(|event| event.attr.sample_type.contains(SampleType::AUX));
-        let (mut buffers, mut losses, mut ids, mut end, mut stamps) = (0, 0, 0, 0, StampBound::default());
-        for record in header.records().map_while(Result::ok) {
-            let trace = match record.kind() {
-                RecordKind::AUXTRACE => record.payload(),
-                RecordKind::SAMPLE if samples_have_trace => record.bytes(),
-                RecordKind::AUX | RecordKind::ID_INDEX => {
-                    match record.body() {
-                        Ok(Body::Aux(aux)) => {
-                            losses +=
-                                usize::from(aux.flags.intersects(AuxFlags::TRUNCATED | AuxFlags::COLLISION));
-                        }
-                        Ok(Body::IdIndex(entries)) => ids += entries.count(),
-                        _ => {}
-                    }
-                    continue;
-                }
-                _ => continue,
-            };
-            buffers += 1;
-            end += trace.len() as u64 + 1;
-            stamps.count(trace);
-        }
-        let stamps = stamps.most().saturating_add((buffers + losses).saturating_mul(MARKS_PER_BUFFER));
-        let clocks = |most| bytes_for::<ClockSlot>(stamps.saturating_add(given).min(most));
-        let scan = stamps::bytes_for_scan(end + losses as u64, stamps, threads);
-        let tables = [PerfData::bytes_for(header), Recording::bytes_for(buffers, losses, ids)];
-        let solving = [scan, scan, clocks(USUAL_CLOCKS), clocks(MAX_CLOCKS)];
-        tables.into_iter().chain(solving).fold(0, usize::saturating_add)
-    }
-
     /// The counts of stamps.
     pub const fn summary(&self) -> Summary {
         self.solution.summary()
@@ -183,23 +146,7 @@ impl<'a> Correlated<'a> {
     }
 }
 
-/// Counts the bytes that could start a stamp, without decoding.
-#[derive(Default)]
-struct StampBound {
-    tsc_headers: usize,
-    pebs_time_headers: usize,
-}
-
-impl StampBound {
-    const TSC_HEADER: u8 = 0x19;
-    const PEBS_TIME_HEADER: u8 = 0x14;
-
-    fn count(&mut self, trace: &[u8]) {
-        self.tsc_headers += trace.iter().filter(|byte| **byte == Self::TSC_HEADER).count();
-        self.pebs_time_headers += trace.iter().filter(|byte| **byte == Self::PEBS_TIME_HEADER).count();
-    }
-
-    fn most(&self) -> usize {
-        self.tsc_headers.saturating_add(self.pebs_time_headers)
-    }
+/// The most room that the tables of clocks take, for so many stamps and given offsets together.
+pub(super) fn bytes_for_clocks(count: usize) -> usize {
+    bytes_for::<ClockSlot>(count.min(USUAL_CLOCKS)) + bytes_for::<ClockSlot>(count.min(MAX_CLOCKS))
 }

@@ -11,6 +11,7 @@ use crate::perf_data::{
     TimeConv,
 };
 use crate::room::{List, Room, bytes_for, sort_by_key};
+use crate::stream::Errata;
 
 /// The most CPUs or threads that may have trace.
 const MAX_QUEUES: usize = 1 << 16;
@@ -158,6 +159,7 @@ impl<'a> Recording<'a> {
     }
 
     fn configure(&mut self) {
+        self.config.errata = self.cpu_model.map(|cpu| Errata::of(cpu.family, cpu.model)).unwrap_or_default();
         let Some(pt) = self.pt_config() else { return };
         self.config.has_tma = pt.mtc;
         self.config.start_tsc =

@@ -1,7 +1,9 @@
 //! Every record of a perf.data, whatever file or compressed record it came from.
 
 use super::Error;
-use crate::perf_data::{self, Attr, Completeness, ErrorKind, File, Record, RecordKind, Records, SampleId};
+use crate::perf_data::{
+    self, Attr, Completeness, ErrorKind, Feature, File, Record, RecordKind, Records, SampleId,
+};
 use crate::room::{Room, bytes_for, sort_by_key};
 
 /// The most text, such as perf's own messages, that is taken for harmless after the last record.
@@ -75,6 +77,8 @@ pub enum Shortfall {
     },
     /// The compressed records of the file with this index end inside a record.
     CutExpansion(u32),
+    /// It is the main file of `perf record --threads`, without the files that hold most of the records.
+    OtherFiles,
 }
 
 /// The header, events and records of a perf.data.
@@ -174,7 +178,15 @@ impl<'a> PerfData<'a> {
                 visit(&self.entry(record, section))?;
             }
         }
-        Ok(())
+        if self.is_part_of_folder() { lacks(Shortfall::OtherFiles) } else { Ok(()) }
+    }
+
+    /// Whether its header says that `data.N` files hold more records, and none was given.
+    pub fn is_part_of_folder(&self) -> bool {
+        // Version 0 is a folder that only adds a copy of the kernel.
+        let version = self.header.feature(Feature::DIR_FORMAT);
+        version.is_some_and(|version| version.bytes().iter().any(|byte| *byte != 0))
+            && !self.has_several_files()
     }
 
     pub(super) fn has_expanded_sections(&self) -> bool {

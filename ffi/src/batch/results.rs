@@ -91,7 +91,7 @@ unsafe impl Growable for ptcorr_buffer_layout {
     const FIRST_SIZE: usize = 24;
 }
 
-fn export_stretch(stretch: &Stretch) -> ptcorr_stretch {
+pub(crate) fn export_stretch(stretch: &Stretch) -> ptcorr_stretch {
     let offset = stretch.clock.map_or(0, GuestClock::offset);
     let (least_offset, greatest_offset) = stretch.interval.unwrap_or((offset, offset));
     let (first_tsc, last_tsc) = stretch.span.unwrap_or_default();

@@ -21,6 +21,38 @@ pub const PTCORR_PERF_RECORD_ID_INDEX: u32 = 69;
 /// `PERF_RECORD_AUXTRACE`.
 pub const PTCORR_PERF_RECORD_AUXTRACE: u32 = 71;
 
+/// The index in an AUXTRACE record's `values` of the AUX offset of its first byte.
+pub const PTCORR_PERF_AUXTRACE_OFFSET: u32 = 0;
+/// The index of the host's TSC when it was copied.
+pub const PTCORR_PERF_AUXTRACE_REFERENCE: u32 = 1;
+/// The index in an AUX record's `values` of the AUX offset of its stretch of trace.
+pub const PTCORR_PERF_AUX_OFFSET: u32 = 0;
+/// The index of that stretch's length.
+pub const PTCORR_PERF_AUX_SIZE: u32 = 1;
+/// The index of its `PTCORR_PERF_AUX_FLAG_*` bits.
+pub const PTCORR_PERF_AUX_FLAGS: u32 = 2;
+/// The index in an MMAP record's `values` of the first address.
+pub const PTCORR_PERF_MMAP_ADDRESS: u32 = 0;
+/// The index of the mapping's length.
+pub const PTCORR_PERF_MMAP_LENGTH: u32 = 1;
+/// The index of its offset in the mapped file.
+pub const PTCORR_PERF_MMAP_FILE_OFFSET: u32 = 2;
+/// The index in a FORK record's `values` of the parent's process.
+pub const PTCORR_PERF_FORK_PARENT_PID: u32 = 0;
+/// The index of the parent's thread.
+pub const PTCORR_PERF_FORK_PARENT_TID: u32 = 1;
+/// The index in a LOST or LOST_SAMPLES record's `values` of the count.
+pub const PTCORR_PERF_LOST_COUNT: u32 = 0;
+
+/// Trace was lost after the stretch, for want of room.
+pub const PTCORR_PERF_AUX_FLAG_TRUNCATED: u64 = 1;
+/// The ring is in snapshot mode, and the offset is that of the stretch's end.
+pub const PTCORR_PERF_AUX_FLAG_OVERWRITE: u64 = 2;
+/// The stretch has gaps.
+pub const PTCORR_PERF_AUX_FLAG_PARTIAL: u64 = 4;
+/// A CoreSight buffer wrapped, so trace may be missing after the stretch.
+pub const PTCORR_PERF_AUX_FLAG_COLLISION: u64 = 8;
+
 /// The record has a time.
 pub const PTCORR_PERF_HAS_TIME: u32 = 1;
 /// The record's data is the next piece of the file's one zstd stream, which holds further records.

@@ -1,13 +1,16 @@
 //! What the files of an [`Input`] hold.
 
-use anyhow::{Result, ensure};
+use std::path::Path;
+
+use anyhow::{Result, bail, ensure};
 use ptcorr_core::perf_data::{File, Records};
 use ptcorr_core::recording::{Error, PerfData, Recording, Section};
 use ptcorr_core::room::Room;
 
-use super::Input;
 use super::expand::{Expansion, is_compressed};
 use super::format::{is_raw_pt, not_a_trace};
+use super::{Input, MAIN_FILE};
+use crate::text::shown;
 
 impl Input {
     /// Its trace and sideband. Succeeds on any sound perf.data, with or without trace, and on raw Intel PT.
@@ -53,7 +56,17 @@ impl Input {
         }
         let room = self.room(None);
         let lent = room.lend_with(sections.len(), |index| sections[index]).map_err(Error::from);
-        lent.and_then(|sections| PerfData::new(header, sections, &room)).map_err(|error| self.explain(error))
+        let data = lent
+            .and_then(|sections| PerfData::new(header, sections, &room))
+            .map_err(|error| self.explain(error))?;
+        if let Some(folder) = self.location().and_then(Path::parent).filter(|_| data.is_part_of_folder())
+            && self
+                .location()
+                .is_some_and(|path| path.ends_with(MAIN_FILE) && path.with_extension("0").exists())
+        {
+            bail!("{} is only one part of a recording; name its folder, {}", self.name(), shown(folder));
+        }
+        Ok(data)
     }
 
     fn header(&self) -> Result<File<'_>> {

@@ -79,6 +79,10 @@ impl Input {
                 let (name, count) = (self.file_name(file), counted(count, "byte"));
                 format!("the payload of the record at offset {offset:#x} of {name} lacks {count}")
             }
+            Shortfall::OtherFiles => format!(
+                "{} is only the main file of `perf record --threads`: the data.N files, with most records, are missing",
+                self.name()
+            ),
             Shortfall::CutExpansion(file) => {
                 format!("the compressed records of {} end inside a record", self.file_name(file))
             }
