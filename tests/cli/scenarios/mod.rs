@@ -1,3 +1,4 @@
 //! The command on the simulator's named scenarios, and the simulator beside real perf.
 
 mod named;
+mod tracepoints;

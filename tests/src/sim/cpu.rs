@@ -1,6 +1,6 @@
 //! What the host and its guests do on each CPU.
 
-use ptcorr_core::packet::{Ip, Packet};
+use ptcorr_core::packet::Packet;
 
 use super::tracer::Tracer;
 use super::{CpuTrace, Scenario, Vm};
@@ -49,10 +49,10 @@ impl Cpu<'_> {
     }
 
     fn handle_exit(&mut self, vcpus: &mut [Vcpu<'_>]) {
-        self.spell(self.scenario.host_ticks);
+        self.tracer.spell(self.scenario.host_ticks);
         if self.tracer.rng.u8(..6) == 0 {
             self.tracer.move_to(None, false);
-            self.spell(6000);
+            self.tracer.spell(6000);
             self.tracer.move_to(None, true);
             self.tracer.run(700);
         }
@@ -90,51 +90,13 @@ impl Cpu<'_> {
     }
 
     fn stay_in_guest(&mut self, vcpu: &mut Vcpu<'_>) {
-        self.spell(self.scenario.guest_ticks);
+        self.tracer.spell(self.scenario.guest_ticks);
         while self.tracer.rng.bool() {
             self.tracer.move_to(self.tracer.guest, !self.tracer.in_kernel);
-            self.spell(self.scenario.guest_ticks);
+            self.tracer.spell(self.scenario.guest_ticks);
         }
         self.tracer.move_to(None, true);
         vcpu.free_from = self.tracer.now + 1500;
         self.tracer.run(300);
-    }
-
-    /// Runs for a while in one mode, with whatever the scenario lets happen on the way.
-    fn spell(&mut self, mean_ticks: u64) {
-        // Integers only, so that every platform gives the same trace.
-        let ticks = self.tracer.rng.u64(..=mean_ticks) * self.tracer.rng.u64(..=400) / 100;
-        self.tracer.run(200 + ticks / 2);
-        self.incidents();
-        self.tracer.run(200 + ticks / 2);
-    }
-
-    fn incidents(&mut self) {
-        let (scenario, tracer) = (self.scenario, &mut self.tracer);
-        for (chance, ticks) in [(scenario.retimes, 15_000..40_000), (scenario.sleeps, 50_000..40_000_000)] {
-            if tracer.rng.f64() < chance {
-                tracer.skip(ticks);
-                tracer.tell_time(0);
-            }
-        }
-        if tracer.guest.is_none() && tracer.rng.f64() < scenario.pauses {
-            let (ip, packets) = (tracer.ip(), 2 * usize::from(tracer.in_context()));
-            tracer.emit(&[Packet::Fup(ip), Packet::TipPgd(Ip::SUPPRESSED)][..packets]);
-            tracer.skip(5000..200_000_000);
-            tracer.tell_time(0);
-            tracer.emit(&[Packet::TipPge(ip)][..packets / 2]);
-        }
-        if tracer.in_context() && tracer.rng.f64() < scenario.overflows {
-            tracer.overflow();
-        }
-        if tracer.in_context() && tracer.rng.f64() < scenario.pebs {
-            tracer.pebs_record();
-        }
-        if tracer.in_context() && tracer.rng.f64() < scenario.decoys {
-            tracer.decoys();
-        }
-        if tracer.rng.f64() < scenario.damage {
-            tracer.damage();
-        }
     }
 }

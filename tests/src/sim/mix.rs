@@ -4,16 +4,16 @@ use fastrand::Rng;
 
 use super::{Branches, Offsets, Rings, Scenario};
 
-fn one_of<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+pub(super) fn one_of<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
 
-fn one_in(rng: &mut Rng, count: u8) -> bool {
+pub(super) fn one_in(rng: &mut Rng, count: u8) -> bool {
     rng.u8(..count) == 0
 }
 
 /// A chance that is mostly 0, and else low or high.
-fn sometimes(rng: &mut Rng, low: f64, high: f64) -> f64 {
+pub(super) fn sometimes(rng: &mut Rng, low: f64, high: f64) -> f64 {
     one_of(rng, &[0.0, 0.0, 0.0, 0.0, low, high])
 }
 

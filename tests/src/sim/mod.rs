@@ -1,6 +1,8 @@
 //! A KVM host under Intel PT, simulated, with the true time of every stamp.
 
 mod cpu;
+mod incidents;
+pub mod kvm;
 mod large;
 mod mix;
 mod named;
@@ -8,6 +10,7 @@ mod recording;
 mod scenario;
 mod scoring;
 mod tracer;
+pub mod tracing_data;
 
 use ptcorr_core::correlate::{GivenOffset, GuestClock};
 
@@ -92,7 +95,7 @@ pub struct Simulation {
 impl Simulation {
     /// Runs a scenario. The same one always gives the same bytes.
     pub fn run(scenario: &Scenario) -> Self {
-        let vms = scenario.make_vms();
+        let vms = scenario.make_vms(scenario.rough_ticks());
         Self { cpus: cpu::run_all(scenario, &vms), scenario: scenario.clone(), vms }
     }
 

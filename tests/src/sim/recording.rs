@@ -16,10 +16,10 @@ const COPY_TICKS: u64 = 12_000;
 /// One buffer: a range of a CPU's stream, and where it lies in the file.
 #[derive(Clone, Debug)]
 pub(super) struct Copied {
-    cpu: u32,
-    range: Range<usize>,
-    reference: u64,
-    file_offset: usize,
+    pub(super) cpu: u32,
+    pub(super) range: Range<usize>,
+    pub(super) reference: u64,
+    pub(super) file_offset: usize,
 }
 
 /// A simulated perf.data.
@@ -140,7 +140,7 @@ impl Simulation {
     }
 
     /// Buffers end at pauses, where no packet is cut. Snapshots start anywhere.
-    fn copies(&self, cpu: u32, trace: &CpuTrace) -> Vec<Copied> {
+    pub(super) fn copies(&self, cpu: u32, trace: &CpuTrace) -> Vec<Copied> {
         let mut rng = Rng::with_seed(self.scenario.seed ^ u64::from(cpu) << 32);
         let window = self.scenario.snapshot_bytes;
         let mean = if window > 0 { window } else { self.scenario.buffer_bytes };
@@ -157,7 +157,7 @@ impl Simulation {
 }
 
 impl Recording {
-    fn new(simulation: &Simulation, bytes: Vec<u8>, copies: Vec<Copied>) -> Self {
+    pub(super) fn new(simulation: &Simulation, bytes: Vec<u8>, copies: Vec<Copied>) -> Self {
         let snapshot = simulation.scenario.snapshot_bytes > 0;
         let (mut corrected, mut stamps, mut damage) = (bytes.clone(), Vec::new(), Vec::new());
         for Copied { cpu, range, file_offset, .. } in &copies {

@@ -168,11 +168,16 @@ impl Scenario {
         self.slack_ticks.max(u64::from(rounded) + 2 * u64::from(inverted))
     }
 
-    pub(super) fn make_vms(&self) -> Vec<Vm> {
+    /// About how long `bytes_per_cpu` take.
+    pub(super) fn rough_ticks(&self) -> u64 {
+        self.bytes_per_cpu as u64
+            * if self.branches == Branches::Dense { TICKS_PER_BYTE } else { SPARSE_TICKS_PER_BYTE }
+    }
+
+    /// Changes of offset are spread over `duration` ticks.
+    pub(super) fn make_vms(&self, duration: u64) -> Vec<Vm> {
         let mut rng = Rng::with_seed(self.seed);
         let wrap = u64::from(self.tsc_ctc.0) << 16;
-        let duration = self.bytes_per_cpu as u64
-            * if self.branches == Branches::Dense { TICKS_PER_BYTE } else { SPARSE_TICKS_PER_BYTE };
         let make_vm = |number: u32| {
             let one = GuestClock::UNSCALED;
             let slower_or_faster =

@@ -18,13 +18,13 @@ pub(super) struct Tracer<'a> {
     pub(super) guest: Option<GuestClock>,
     pub(super) vmcs: Option<u64>,
     pub(super) in_kernel: bool,
-    scenario: &'a Scenario,
+    pub(super) scenario: &'a Scenario,
     tsc_adjust: u64,
     /// CYC packets account for the time up to here.
     counted: u64,
     next_branch: u64,
     last_psb: usize,
-    sync: Option<usize>,
+    pub(super) sync: Option<usize>,
     /// Where the recorded bytes differ from the true ones, and the true ones.
     corrections: Vec<(usize, Vec<u8>)>,
 }
@@ -78,13 +78,17 @@ impl<'a> Tracer<'a> {
     }
 
     /// One of a few addresses, so that some turn up often.
-    pub(super) fn ip(&mut self) -> Ip {
+    pub(super) fn address(&mut self) -> u64 {
         let base = if self.in_kernel { 0xffff_ffff_8100_0000 } else { 0x5555_0040_0000 };
         let spot = self.rng.u64(..16).min(self.rng.u64(..16));
-        Ip::signed48(base + u64::from(self.guest.is_none()) * 0x80_0000 + spot * 0x1_9c3)
+        base + u64::from(self.guest.is_none()) * 0x80_0000 + spot * 0x1_9c3
     }
 
-    fn erratum_strikes(&mut self) -> bool {
+    pub(super) fn ip(&mut self) -> Ip {
+        Ip::signed48(self.address())
+    }
+
+    pub(super) fn erratum_strikes(&mut self) -> bool {
         self.scenario.other_errata && self.rng.u8(..4) == 0
     }
 
@@ -108,7 +112,7 @@ impl<'a> Tracer<'a> {
     }
 
     /// Writes the packet that `make` builds around the timestamp that the running code would read.
-    fn stamp(&mut self, host_tsc: u64, make: impl Fn(u64) -> Packet) {
+    pub(super) fn stamp(&mut self, host_tsc: u64, make: impl Fn(u64) -> Packet) {
         let read = |clock: GuestClock| {
             (((u128::from(host_tsc) * u128::from(clock.multiplier())) >> 48) as u64)
                 .wrapping_add(clock.offset())
@@ -256,8 +260,16 @@ impl<'a> Tracer<'a> {
 
     /// A change of ring, a VM entry or a VM exit.
     pub(super) fn move_to(&mut self, guest: Option<GuestClock>, in_kernel: bool) {
+        self.move_at(guest, in_kernel, None);
+    }
+
+    /// The same, with the address at which the guest stops or resumes.
+    pub(super) fn move_at(&mut self, guest: Option<GuestClock>, in_kernel: bool, guest_ip: Option<u64>) {
+        let ip = |this: &mut Self| {
+            guest_ip.filter(|_| this.guest.is_some()).map_or_else(|| this.ip(), Ip::signed48)
+        };
         let (was_in_context, crossing) = (self.in_context(), guest.is_some() != self.guest.is_some());
-        let source = self.ip();
+        let source = ip(self);
         (self.guest, self.in_kernel) = (guest, in_kernel);
         if !was_in_context && !self.in_context() {
             return;
@@ -272,64 +284,11 @@ impl<'a> Tracer<'a> {
             let vmcs = self.vmcs.expect("a guest has a VMCS");
             self.trace.transitions.push(Transition { entry: guest.is_some(), host_tsc: self.now, vmcs });
         }
-        let target = self.ip();
+        let target = ip(self);
         self.emit(&[match (was_in_context, self.in_context()) {
             (true, true) => Packet::Tip(target),
             (true, false) => Packet::TipPgd(Ip::SUPPRESSED),
             (false, _) => Packet::TipPge(target),
         }]);
-    }
-
-    pub(super) fn overflow(&mut self) {
-        self.skip(1500..500_000);
-        if self.scenario.cyc && self.erratum_strikes() {
-            // The first byte of a longer CYC, whose tail the OVF replaces.
-            self.trace.recorded.push(0x0f);
-        }
-        self.emit(&[Packet::Ovf]);
-        let ip = self.ip();
-        if !self.erratum_strikes() {
-            self.emit(&[Packet::Fup(ip)]);
-        } else if self.rng.bool() {
-            self.emit(&[Packet::TipPgd(Ip::SUPPRESSED), Packet::TipPge(ip)]);
-        }
-    }
-
-    pub(super) fn pebs_record(&mut self) {
-        let item = |id, payload| Packet::Bip { id, payload, wide: true };
-        let ip = self.ip().payload();
-        self.emit(&[Packet::Bbp { kind: 4, wide: true }, item(0, ip), item(1, 1)]);
-        self.stamp(self.now, |tsc| item(2, tsc));
-        // Item 2 of any other block is no timestamp.
-        let register = self.rng.u64(..);
-        self.emit(&[Packet::Bbp { kind: 1, wide: true }, item(2, register), Packet::Bep { fup: false }]);
-    }
-
-    /// PTWRITE payloads that spell the start of each packet that a search looks for.
-    pub(super) fn decoys(&mut self) {
-        let spellings: [&[u8]; 7] = [
-            &[0x19],
-            &[2, 0x73],
-            &[2, 0xc8],
-            &[2, 0x63, 4, 0x14],
-            &[2, 0xf3],
-            &[2, 0x43, 1],
-            &[2, 0x82, 2, 0x82, 2, 0x82, 2, 0x82],
-        ];
-        for _ in 0..self.rng.u8(1..6) {
-            let mut payload = self.rng.u64(..).to_le_bytes();
-            let spelling = spellings[self.rng.usize(..spellings.len())];
-            let at = self.rng.usize(..=payload.len() - spelling.len());
-            payload[at..at + spelling.len()].copy_from_slice(spelling);
-            self.emit(&[Packet::Ptw { payload: u64::from_le_bytes(payload), wide: true, fup: false }]);
-        }
-    }
-
-    pub(super) fn damage(&mut self) {
-        if self.sync.take().is_some() {
-            self.trace.damage.push(self.trace.recorded.len());
-        }
-        let noise: Vec<u8> = (0..self.rng.u8(..30)).map(|_| self.rng.u8(..)).collect();
-        self.trace.recorded.extend([0x05].into_iter().chain(noise));
     }
 }
