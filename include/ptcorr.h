@@ -45,17 +45,18 @@
  *    4. What correlation says about places in a trace.
  *    5. Correlating a whole recording.
  *    6. The short way in: a whole perf.data in memory.
- *    7. The single forward pass.
- *    8. VM transitions.
- *    9. perf's flags for a branch.
- *   10. Reading and filling AUX rings.
- *   11. Arm CoreSight: sinks, frames and sync points.
- *   12. Decoding and encoding packets, with their time.
- *   13. The perf.data container.
- *   14. The pKVM tracker.
- *   15. Overlap between consecutive snapshots.
- *   16. KVM's and the scheduler's tracepoints.
- *   17. Writing perf.data.
+ *    7. The instructions that ran, through host and guest.
+ *    8. The single forward pass.
+ *    9. VM transitions.
+ *   10. perf's flags for a branch.
+ *   11. Reading and filling AUX rings.
+ *   12. Arm CoreSight: sinks, frames and sync points.
+ *   13. Decoding and encoding packets, with their time.
+ *   14. The perf.data container.
+ *   15. The pKVM tracker.
+ *   16. Overlap between consecutive snapshots.
+ *   17. KVM's and the scheduler's tracepoints.
+ *   18. Writing perf.data.
  */
 
 #ifndef PTCORR_H
@@ -900,7 +901,497 @@ ptcorr_status ptcorr_recording_visit(const struct ptcorr_recording *recording,
 ptcorr_status ptcorr_recording_rewrite(const struct ptcorr_recording *recording, uint8_t *file, size_t len);
 
 /* ========================================================================================================
- * 7. The single forward pass.
+ * 7. The instructions that ran, through host and guest.
+ * ======================================================================================================== */
+
+/**
+ * Bytes of code at an address. The sections of one address space must not overlap.
+ */
+typedef struct ptcorr_flow_section {
+    /**
+     * The address of the first byte.
+     */
+    uint64_t address;
+    /**
+     * The code.
+     */
+    const uint8_t *bytes;
+    /**
+     * How many bytes it has.
+     */
+    size_t length;
+    /**
+     * With `PTCORR_FLOW_HAS_VMCS`: bits 51:12 of the VMCS's address.
+     */
+    uint64_t vmcs;
+    /**
+     * With `PTCORR_FLOW_HAS_CR3`: the address of the page tables.
+     */
+    uint64_t cr3;
+    /**
+     * 0 for every address space. `PTCORR_FLOW_IN_HOST` or `PTCORR_FLOW_IN_GUEST`, `PTCORR_FLOW_HAS_VMCS` and
+     * `PTCORR_FLOW_HAS_CR3` each narrow that.
+     */
+    uint64_t flags;
+} ptcorr_flow_section;
+
+/**
+ * An address in an address space, at a time. A field that is not known is 0, and lacks its flag.
+ */
+typedef struct ptcorr_flow_place {
+    /**
+     * `sizeof(ptcorr_flow_place)` in the library.
+     */
+    uint32_t size;
+    /**
+     * `PTCORR_FLOW_IN_*` and `PTCORR_FLOW_HAS_*`.
+     */
+    uint32_t flags;
+    /**
+     * The address.
+     */
+    uint64_t address;
+    /**
+     * The host's TSC.
+     */
+    uint64_t tsc;
+    /**
+     * Bits 51:12 of the loaded VMCS's address.
+     */
+    uint64_t vmcs;
+    /**
+     * The address of the page tables.
+     */
+    uint64_t cr3;
+} ptcorr_flow_place;
+
+/**
+ * Names the image that holds a place: code that is mapped together, such as a kernel with its modules.
+ *
+ * Returns `PTCORR_OK` with a number of its own choice in `image`, or else `PTCORR_ABSENT`. Code that has
+ * changed needs another number. It may lower `until` to the host TSC from which it must be asked again.
+ */
+typedef ptcorr_status (*ptcorr_flow_image_fn)(void *context,
+                                              const struct ptcorr_flow_place *place,
+                                              uint32_t *image,
+                                              uint64_t *until);
+
+/**
+ * Points `bytes` at some or all of an image's code from an address on, and returns how many bytes that is.
+ *
+ * Returns 0 if the image does not hold the address. The bytes must last until either callback is next called.
+ */
+typedef size_t (*ptcorr_flow_read_fn)(void *context, uint32_t image, uint64_t address, const uint8_t **bytes);
+
+/**
+ * Code that is found on demand, as in a guest's memory. The callbacks must not unwind, or use this code.
+ */
+typedef struct ptcorr_flow_callbacks {
+    /**
+     * `sizeof(ptcorr_flow_callbacks)`.
+     */
+    uint32_t size;
+    /**
+     * Must be 0.
+     */
+    uint32_t flags;
+    /**
+     * Called when the address space changes, tracing begins, or the last image ends or lacks an address.
+     */
+    ptcorr_flow_image_fn image;
+    /**
+     * Called for code that is not in the cache.
+     */
+    ptcorr_flow_read_fn read;
+    /**
+     * Passed to both.
+     */
+    void *context;
+} ptcorr_flow_callbacks;
+
+/**
+ * The traced code with its cache. Any number of decoders may use it, one at a time. It may be moved.
+ */
+typedef struct ptcorr_flow_code {
+    uint64_t opaque[32];
+} ptcorr_flow_code;
+
+/**
+ * Prepares code that is a short list of sections.
+ *
+ * `cache` is aligned to 8 bytes and has any size, even 0: that changes the speed and nothing else. A block of
+ * code takes 48 bytes of it, and a busy kernel runs some 50,000. The code borrows the cache, the list and its
+ * bytes. If any of those change, prepare it again. Returns `PTCORR_E_RANGE` for a section's unknown flag.
+ */
+ptcorr_status ptcorr_flow_code_from_sections(struct ptcorr_flow_code *code,
+                                             size_t code_size,
+                                             const struct ptcorr_flow_section *sections,
+                                             size_t count,
+                                             void *cache,
+                                             size_t cache_size);
+
+/**
+ * Prepares code that callbacks supply. It borrows their context, and a cache as for sections.
+ */
+ptcorr_status ptcorr_flow_code_from_callbacks(struct ptcorr_flow_code *code,
+                                              size_t code_size,
+                                              const struct ptcorr_flow_callbacks *callbacks,
+                                              void *cache,
+                                              size_t cache_size);
+
+/**
+ * Give every record.
+ */
+#define PTCORR_FLOW_DETAIL_BRANCHES 0
+
+/**
+ * Give all records but conditional branches. A record's instructions are then not consecutive.
+ */
+#define PTCORR_FLOW_DETAIL_CALLS 1
+
+/**
+ * Give only gaps, with no instructions. This is the fastest way to the counts.
+ */
+#define PTCORR_FLOW_DETAIL_COUNTS 2
+
+/**
+ * Another decoder's part ends at `start`. Give what comes after its records.
+ */
+#define PTCORR_FLOW_CONTINUES (1 << 0)
+
+/**
+ * Correlation has put the TSC packets in host time. Without this, one that may be a guest's gives no time.
+ */
+#define PTCORR_FLOW_CORRELATED (1 << 1)
+
+/**
+ * What to decode of a stream. With every field but `size` zero, that is each branch of all of it.
+ */
+typedef struct ptcorr_flow_options {
+    /**
+     * `sizeof(ptcorr_flow_options)`.
+     */
+    uint32_t size;
+    /**
+     * A `PTCORR_FLOW_DETAIL_*`.
+     */
+    uint32_t detail;
+    /**
+     * The stream offset of the first byte.
+     */
+    uint64_t start;
+    /**
+     * Unless 0, the decoder's part ends at the first `PTCORR_FLOW_SYNC` from this offset on.
+     */
+    uint64_t end;
+    /**
+     * The first and last address of up to four ranges that tracing was limited to, for erratum SKL014.
+     */
+    uint64_t address_filters[8];
+    /**
+     * `PTCORR_FLOW_CONTINUES` and `PTCORR_FLOW_CORRELATED`.
+     */
+    uint16_t flags;
+    /**
+     * The traced CPU's display family, or 0 to allow for every erratum.
+     */
+    uint16_t cpu_family;
+    /**
+     * Its display model.
+     */
+    uint32_t cpu_model;
+} ptcorr_flow_options;
+
+/**
+ * Totals of what a decoder has decoded.
+ */
+typedef struct ptcorr_flow_counts {
+    /**
+     * The host's instructions.
+     */
+    uint64_t host;
+    /**
+     * Guests' instructions.
+     */
+    uint64_t guest;
+    /**
+     * Instructions of which the trace does not show whose they are.
+     */
+    uint64_t unknown_side;
+    /**
+     * Branches.
+     */
+    uint64_t branches;
+    /**
+     * Gaps.
+     */
+    uint64_t gaps;
+} ptcorr_flow_counts;
+
+/**
+ * Follows the instructions of one CPU's Intel PT stream. It may be moved or copied.
+ */
+typedef struct ptcorr_flow_decoder {
+    uint64_t opaque[384];
+} ptcorr_flow_decoder;
+
+/**
+ * Prepares a decoder for one CPU's stream.
+ *
+ * `options` may be null. Returns `PTCORR_E_RANGE` for a field that is out of range. The decoder borrows
+ * nothing, and one thread at a time may use it.
+ */
+ptcorr_status ptcorr_flow_init(struct ptcorr_flow_decoder *decoder,
+                               size_t decoder_size,
+                               const struct ptcorr_config *config,
+                               const struct ptcorr_flow_options *options);
+
+/**
+ * Gives a full host TSC from about the time of the trace, to supply the top byte that packets lack.
+ */
+ptcorr_status ptcorr_flow_set_reference(struct ptcorr_flow_decoder *decoder, uint64_t tsc);
+
+/**
+ * A run of consecutive instructions, and the branch or event that ends it. What is not known is 0.
+ */
+typedef struct ptcorr_flow_record {
+    /**
+     * The address of the first instruction, if there is any.
+     */
+    uint64_t start;
+    /**
+     * The address of the branch or PTWRITE instruction. With a `length` of 0, that of the next one to run.
+     */
+    uint64_t from;
+    /**
+     * A branch's target. The other kinds say what it is for them.
+     */
+    uint64_t to;
+    /**
+     * The host's TSC. A direct branch sends no packet, and has the time of the last branch that did.
+     */
+    uint64_t tsc;
+    /**
+     * Bits 51:12 of the loaded VMCS's address, as perf prints them.
+     */
+    uint64_t vmcs;
+    /**
+     * The address of the page tables under which the instructions ran.
+     */
+    uint64_t cr3;
+    /**
+     * How many instructions ran, with the branch instruction.
+     */
+    uint32_t instructions;
+    /**
+     * `PTCORR_FLOW_IN_*`, `PTCORR_FLOW_HAS_*`, `PTCORR_FLOW_TSC_*`, `PTCORR_FLOW_TO_*` and `PTCORR_FLOW_IS_GAP`.
+     */
+    uint32_t flags;
+    /**
+     * perf's flags, `PTCORR_IP_FLAG_*`.
+     */
+    uint32_t branch_flags;
+    /**
+     * From `PTCORR_FLOW_BRANCH` to `PTCORR_FLOW_UNKNOWN_RETURN`. Later releases may add kinds.
+     */
+    uint8_t kind;
+    /**
+     * The length of the instruction at `from`, or 0 if that did not run. A call returns to `from + length`.
+     */
+    uint8_t length;
+    /**
+     * The instructions' mode: 16, 32 or 64.
+     */
+    uint16_t mode;
+} ptcorr_flow_record;
+
+/**
+ * Takes the next bytes of the stream, cut anywhere, and writes the records that they complete.
+ *
+ * `records` has room for `capacity` records, at least one, of `record_size` bytes each; those past `count`
+ * are overwritten too. Sets `consumed` and `count`. Returns `PTCORR_OK` when every byte is consumed and every
+ * record given, `PTCORR_END` at the end of the decoder's part, or `PTCORR_AGAIN` when `records` is full: then
+ * call again with the rest, even if none is left. Damage and missing code are no errors; they give gaps.
+ * Borrows nothing after it returns.
+ */
+ptcorr_status ptcorr_flow_feed(struct ptcorr_flow_decoder *decoder,
+                               struct ptcorr_flow_code *code,
+                               const uint8_t *bytes,
+                               size_t length,
+                               size_t *consumed,
+                               struct ptcorr_flow_record *records,
+                               size_t record_size,
+                               size_t capacity,
+                               size_t *count);
+
+/**
+ * Says that the next TSC packet to end was left in guest time. Records have no time until the one after it.
+ */
+ptcorr_status ptcorr_flow_ignore_next_tsc(struct ptcorr_flow_decoder *decoder);
+
+/**
+ * Says that the next bytes do not continue the last. The next feed reports the loss.
+ *
+ * It goes on at the next PSB, or at once if `starts_with_packet` is not 0, as after a full Linux ring.
+ */
+ptcorr_status ptcorr_flow_mark_loss(struct ptcorr_flow_decoder *decoder, uint32_t starts_with_packet);
+
+/**
+ * Ends the stream. A last feed, of no bytes, then gives the instructions since the last branch.
+ */
+ptcorr_status ptcorr_flow_finish(struct ptcorr_flow_decoder *decoder);
+
+/**
+ * Gives the totals so far, which are the same for any detail.
+ */
+ptcorr_status ptcorr_flow_get_counts(const struct ptcorr_flow_decoder *decoder,
+                                     struct ptcorr_flow_counts *counts,
+                                     size_t counts_size);
+
+/**
+ * Gives the length of the instruction that starts at `bytes`, in a `mode` of 16, 32 or 64.
+ *
+ * Returns `PTCORR_NEED_MORE` if the bytes end inside it, and `PTCORR_E_FORMAT` if they are none. Borrows
+ * nothing after it returns; any thread may call it.
+ */
+ptcorr_status ptcorr_flow_instruction_length(const uint8_t *bytes,
+                                             size_t available,
+                                             uint32_t mode,
+                                             size_t *length);
+
+/**
+ * A taken branch, an asynchronous one, or the beginning or end of tracing: see `branch_flags`.
+ */
+#define PTCORR_FLOW_BRANCH 1
+
+/**
+ * A PSB, whose address is the one that the decoder has reached. `to` is its stream offset.
+ */
+#define PTCORR_FLOW_SYNC 2
+
+/**
+ * The page tables change with no branch.
+ */
+#define PTCORR_FLOW_PAGING 3
+
+/**
+ * A PTWRITE. `to` is its operand.
+ */
+#define PTCORR_FLOW_PTWRITE 4
+
+/**
+ * A transaction begins.
+ */
+#define PTCORR_FLOW_TRANSACTION_BEGIN 5
+
+/**
+ * A transaction commits. An abort is a branch.
+ */
+#define PTCORR_FLOW_TRANSACTION_COMMIT 6
+
+/**
+ * The stream ends while tracing is on.
+ */
+#define PTCORR_FLOW_END 7
+
+/**
+ * A gap: the CPU dropped packets.
+ */
+#define PTCORR_FLOW_OVERFLOW 8
+
+/**
+ * A gap: trace is missing.
+ */
+#define PTCORR_FLOW_LOST 9
+
+/**
+ * A gap: bytes of the trace are no packet.
+ */
+#define PTCORR_FLOW_DAMAGE 10
+
+/**
+ * A gap: there is no code for `from`.
+ */
+#define PTCORR_FLOW_NO_CODE 11
+
+/**
+ * A gap: the code at `from` is no instruction.
+ */
+#define PTCORR_FLOW_BAD_INSTRUCTION 12
+
+/**
+ * A gap: the trace does not fit the code, which is then probably not the code that ran.
+ */
+#define PTCORR_FLOW_MISMATCH 13
+
+/**
+ * A gap: from `from` on, the code would loop for ever without using the trace.
+ */
+#define PTCORR_FLOW_ENDLESS_LOOP 14
+
+/**
+ * A gap: a compressed return goes back to a call that lies in an earlier gap.
+ */
+#define PTCORR_FLOW_UNKNOWN_RETURN 15
+
+/**
+ * The host runs. A trace of user mode alone may not show who does.
+ */
+#define PTCORR_FLOW_IN_HOST (1 << 0)
+
+/**
+ * A guest runs.
+ */
+#define PTCORR_FLOW_IN_GUEST (1 << 1)
+
+/**
+ * `vmcs` is known.
+ */
+#define PTCORR_FLOW_HAS_VMCS (1 << 2)
+
+/**
+ * `cr3` is known.
+ */
+#define PTCORR_FLOW_HAS_CR3 (1 << 3)
+
+/**
+ * `tsc` is known.
+ */
+#define PTCORR_FLOW_HAS_TSC (1 << 4)
+
+/**
+ * An overflow came after the last TSC packet, so `tsc` may be whole MTC wraps too early.
+ */
+#define PTCORR_FLOW_TSC_IS_LOWER_BOUND (1 << 5)
+
+/**
+ * `tsc` rests on a guest's stamp whose host time is only bounded.
+ */
+#define PTCORR_FLOW_TSC_IS_ESTIMATE (1 << 6)
+
+/**
+ * The host runs after the record.
+ */
+#define PTCORR_FLOW_TO_HOST (1 << 7)
+
+/**
+ * A guest runs after the record.
+ */
+#define PTCORR_FLOW_TO_GUEST (1 << 8)
+
+/**
+ * Instructions are missing from here to the next branch. `to` is how far the stream had been read.
+ */
+#define PTCORR_FLOW_IS_GAP (1 << 9)
+
+/**
+ * Gives a static name for a record's kind, such as "no-code", or returns `PTCORR_ABSENT`. Any thread may call it.
+ */
+ptcorr_status ptcorr_flow_kind_name(uint32_t kind,
+                                    const char **name);
+
+/* ========================================================================================================
+ * 8. The single forward pass.
  * ======================================================================================================== */
 
 /**
@@ -1058,7 +1549,7 @@ ptcorr_status ptcorr_live_get_counts(const struct ptcorr_live *live,
                                      size_t counts_size);
 
 /* ========================================================================================================
- * 8. VM transitions.
+ * 9. VM transitions.
  * ======================================================================================================== */
 
 /**
@@ -1315,7 +1806,7 @@ ptcorr_status ptcorr_vmx_tracker_now(const struct ptcorr_vmx_tracker *tracker, u
 ptcorr_status ptcorr_vmx_value_name(uint32_t what, uint32_t value, const char **name);
 
 /* ========================================================================================================
- * 9. perf's flags for a branch.
+ * 10. perf's flags for a branch.
  * ======================================================================================================== */
 
 /**
@@ -1432,7 +1923,7 @@ ptcorr_status ptcorr_branch_classify(uint32_t facts,
                                      uint32_t *flags);
 
 /* ========================================================================================================
- * 10. Reading and filling AUX rings.
+ * 11. Reading and filling AUX rings.
  * ======================================================================================================== */
 
 /**
@@ -1616,7 +2107,7 @@ ptcorr_status ptcorr_ring_writer_write(struct ptcorr_ring_writer *writer,
 ptcorr_status ptcorr_ring_writer_head(const struct ptcorr_ring_writer *writer, uint64_t *head);
 
 /* ========================================================================================================
- * 11. Arm CoreSight: sinks, frames and sync points.
+ * 12. Arm CoreSight: sinks, frames and sync points.
  * ======================================================================================================== */
 
 /**
@@ -1928,7 +2419,7 @@ ptcorr_status ptcorr_sink_plan(struct ptcorr_sink *sink,
                                size_t drain_size);
 
 /* ========================================================================================================
- * 12. Decoding and encoding packets, with their time.
+ * 13. Decoding and encoding packets, with their time.
  * ======================================================================================================== */
 
 /**
@@ -2225,7 +2716,7 @@ ptcorr_status ptcorr_packet_find_psb(const uint8_t *bytes, size_t len, size_t *o
 #define PTCORR_PACKET_MULTIPLE (1 << 4)
 
 /* ========================================================================================================
- * 13. The perf.data container.
+ * 14. The perf.data container.
  * ======================================================================================================== */
 
 /**
@@ -3145,7 +3636,7 @@ ptcorr_status ptcorr_perf_file_get_etms(const struct ptcorr_perf_file *file,
                                         size_t *count);
 
 /* ========================================================================================================
- * 14. The pKVM tracker.
+ * 15. The pKVM tracker.
  * ======================================================================================================== */
 
 /**
@@ -3412,7 +3903,7 @@ ptcorr_status ptcorr_pkvm_value_name(uint32_t what, uint64_t value, const char *
 ptcorr_status ptcorr_pkvm_argument_name(uint32_t kind, uint32_t index, const char **name);
 
 /* ========================================================================================================
- * 15. Overlap between consecutive snapshots.
+ * 16. Overlap between consecutive snapshots.
  * ======================================================================================================== */
 
 /**
@@ -3466,7 +3957,7 @@ ptcorr_status ptcorr_snapshot_overlap_at(const uint8_t *earlier,
                                          size_t repeat_size);
 
 /* ========================================================================================================
- * 16. KVM's and the scheduler's tracepoints.
+ * 17. KVM's and the scheduler's tracepoints.
  * ======================================================================================================== */
 
 /**
@@ -3783,7 +4274,7 @@ ptcorr_status ptcorr_tracepoint_decode(const struct ptcorr_tracepoint_formats *f
                                        size_t tracepoint_size);
 
 /* ========================================================================================================
- * 17. Writing perf.data.
+ * 18. Writing perf.data.
  * ======================================================================================================== */
 
 /**

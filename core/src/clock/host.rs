@@ -113,16 +113,16 @@ impl HostClock {
         self.clock.on_overflow();
     }
 
-    /// Lets the stream pass over routine packets, and takes the time from them.
+    /// Lets the stream pass over routine packets, and takes the time from them. Gives their MTCs.
     #[inline(always)]
-    pub(crate) fn pass_routine(&mut self, stream: &mut Interpreter, input: &mut &[u8]) {
-        if let Some((mtcs, bytes, mtcs_end)) = stream.pass_keeping_ip(input) {
-            self.on_mtcs(mtcs);
-            if self.clock.counts_cycles() {
-                let uncounted = if self.clock.follows_mtcs() { mtcs_end } else { 0 };
-                self.clock.on_cyc(cycles_in(bytes.get(uncounted..).unwrap_or_default()));
-            }
+    pub(crate) fn pass_routine(&mut self, stream: &mut Interpreter, input: &mut &[u8]) -> MtcRun {
+        let Some((mtcs, bytes, mtcs_end)) = stream.pass_keeping_ip(input) else { return MtcRun::EMPTY };
+        self.on_mtcs(mtcs);
+        if self.clock.counts_cycles() {
+            let uncounted = if self.clock.follows_mtcs() { mtcs_end } else { 0 };
+            self.clock.on_cyc(cycles_in(bytes.get(uncounted..).unwrap_or_default()));
         }
+        mtcs
     }
 
     fn on_tma(&mut self, tma: Tma) {

@@ -26,6 +26,8 @@ pub struct Config {
     pub timing: Timing,
     /// The errata to allow for.
     pub errata: Errata,
+    /// Correlation has put the TSC packets in host time. If not, one that may be a guest's gives no time.
+    pub is_correlated: bool,
     /// Which records to give.
     pub detail: Detail,
     /// The first and last address of each range that tracing was limited to. Only erratum SKL014 needs them.

@@ -17,8 +17,6 @@ use crate::stream::{Binding, Interpreter, Side, Step};
 use crate::vmx::BranchFlags;
 
 /// Follows the instructions of one CPU's stream, which may come in chunks cut at any byte.
-///
-/// The stream's TSC packets must be in host time, as correlation leaves them.
 #[derive(Clone, Debug)]
 pub struct Decoder {
     config: Config,
@@ -219,6 +217,17 @@ impl Decoder {
         }
     }
 
+    fn on_tsc(&mut self, tsc: u64) {
+        let is_hosts = match self.stream.last_pip() {
+            Some((Side::Host, true)) => true,
+            Some((Side::Guest, _)) => false,
+            _ => self.stream.loaded_vmcs().is_none(),
+        };
+        let stamp =
+            if self.config.is_correlated || is_hosts { HostStamp::sure(tsc) } else { HostStamp::UNSOLVED };
+        self.walker.clock.on_stamp(self.next_stamp.take().unwrap_or(stamp));
+    }
+
     fn goal_of(&mut self, reader: &mut Reader<'_, '_>, offset: u64, step: Step) -> Option<Goal> {
         let was_settled = self.walker.is_settled() && !self.walk.has_source();
         let next = &mut self.walker.next;
@@ -268,9 +277,7 @@ impl Decoder {
                 (next.is_in_transaction, self.walk.is_abort) = (inside, abort)
             }
             Step::Ptwrite { payload, .. } => return Some(Goal::Ptwrite(payload)),
-            Step::Tsc(tsc) => {
-                self.walker.clock.on_stamp(self.next_stamp.take().unwrap_or(HostStamp::sure(tsc)))
-            }
+            Step::Tsc(tsc) => self.on_tsc(tsc),
             Step::Psb => {
                 self.psb = (offset, None);
                 self.is_done = self.is_muted && offset >= self.end;
