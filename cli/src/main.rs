@@ -14,7 +14,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use commands::Cli;
-use outcome::Outcome;
+use outcome::{Outcome, reader_went_away};
 
 fn main() -> ExitCode {
     ptcorr_hosted::output::survive_file_size_limit();
@@ -28,13 +28,4 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
-}
-
-/// Whether the error is only that of `ptcorr dump | head`.
-fn reader_went_away(error: &anyhow::Error) -> bool {
-    error.chain().any(|cause| {
-        let kind = cause.downcast_ref::<io::Error>().map(io::Error::kind);
-        let json_kind = || cause.downcast_ref::<serde_json::Error>()?.io_error_kind();
-        kind.or_else(json_kind) == Some(io::ErrorKind::BrokenPipe)
-    })
 }

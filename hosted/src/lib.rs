@@ -20,7 +20,16 @@ use input::{Access, Input};
 ///
 /// Refuses an empty input, and one that an in-place run is changing or left half done.
 pub fn open(path: impl AsRef<Path>) -> anyhow::Result<Input> {
-    let input = Input::open_for(path.as_ref(), Access::Shared)?;
+    open_for(path.as_ref(), Access::Shared)
+}
+
+/// As [`open`], for the dump of a CoreSight sink. Nothing marks one, so a stream is taken whatever it holds.
+pub fn open_dump(path: impl AsRef<Path>) -> anyhow::Result<Input> {
+    open_for(path.as_ref(), Access::Dump)
+}
+
+fn open_for(path: &Path, access: Access) -> anyhow::Result<Input> {
+    let input = Input::open_for(path, access)?;
     output::refuse_if_interrupted(&input)?;
     Ok(input)
 }

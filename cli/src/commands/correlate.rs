@@ -1,6 +1,6 @@
 //! `ptcorr correlate`.
 
-use std::io::{self, BufWriter, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -10,7 +10,7 @@ use ptcorr_hosted::output::{InPlace, PatchedCopy, Start};
 use ptcorr_hosted::text::json_path;
 
 use crate::args::{CorrelationArgs, InputArg};
-use crate::outcome::Outcome;
+use crate::outcome::{Outcome, Stdout};
 use crate::progress;
 use crate::report::Report;
 
@@ -52,22 +52,14 @@ pub(crate) fn run(args: &Args) -> Result<Outcome> {
     } else {
         copy(args, args.output.as_deref().filter(|_| !args.dry_run))?
     };
-    let mut out = BufWriter::new(io::stdout().lock());
-    let written = if args.json {
-        serde_json::to_writer_pretty(&mut out, &report).map_err(io::Error::from).and_then(|()| writeln!(out))
-    } else {
-        report.write_text(&mut out)
-    };
-    match written.and_then(|()| out.flush()) {
-        // The status tells of the trace, whether or not anyone read the report.
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
-        Err(error) if report.output.is_some() => {
-            let _ =
-                writeln!(io::stderr(), "ptcorr: the trace was written, but the report could not be: {error}");
+    let print = |out: &mut Stdout| {
+        if args.json {
+            serde_json::to_writer_pretty(&mut *out, &report)?;
+            return Ok(writeln!(out)?);
         }
-        written => written?,
-    }
-    Ok(outcome)
+        Ok(report.write_text(out)?)
+    };
+    if report.output.is_some() { Ok(outcome.print_after_writing(print)) } else { outcome.print(print) }
 }
 
 fn copy(args: &Args, output: Option<&Path>) -> Result<(Report, Outcome)> {

@@ -11,6 +11,8 @@ mod queue;
 mod records;
 mod size;
 mod snapshots;
+#[cfg(feature = "vmx")]
+mod span;
 mod stamps;
 mod survey;
 

@@ -5,7 +5,7 @@ use super::survey::{self, MAX_BUFFERS, MAX_INDEXED_IDS, Saved, Survey};
 use super::{Entry, Error, Losses, NoTrace, Owner, Part, PerfData, Place, Queue, Shortfall, snapshots};
 use crate::clock::Ratio;
 use crate::correlate::{self, Buffer, BufferFlags, Config};
-use crate::packet::find_psb;
+use crate::packet::{Decoder, find_psb};
 use crate::perf_data::{
     AuxFlags, AuxtraceInfo, CpuModel, CsEtmInfo, Feature, IdIndexEntry, PtConfig, PtInfo, RecordKind,
     TimeConv,
@@ -236,6 +236,12 @@ impl<'a> Recording<'a> {
     /// Whether its trace has a PSB, without which Intel PT cannot be decoded.
     pub fn has_psb(&self) -> bool {
         self.buffers.iter().any(|buffer| find_psb(buffer.bytes()).is_some())
+    }
+
+    /// A decoder for a buffer that continues no other. It awaits a PSB, unless tracing restarted there.
+    pub fn decoder_for(buffer: &Buffer<'_>) -> Decoder {
+        let start = buffer.fresh_positions().start;
+        if buffer.starts_with_packet() { Decoder::at_packet(start) } else { Decoder::at(start) }
     }
 
     /// The index of the queue that has the buffer with this index.

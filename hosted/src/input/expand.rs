@@ -6,7 +6,6 @@ use ptcorr_core::perf_data::{Body, ByteOrder, ErrorKind, RecordKind, Records};
 use ptcorr_core::recording::Section;
 use zstd::stream::raw::{Decoder, Operation};
 
-use super::map::map_file;
 use super::spool::Spool;
 
 /// How much is expanded at a time.
@@ -61,7 +60,7 @@ impl Expansion {
             }
             milestones.push(own);
         }
-        Ok(Self { map: map_file(&spool.finish()?)?, milestones })
+        Ok(Self { map: spool.map()?, milestones })
     }
 
     /// The files' records, with each inner one after the compressed record that completes it.

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata, TryLockError};
-use std::io::{self, IsTerminal, Seek};
+use std::io::{self, IsTerminal, Read, Seek};
 use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::os::fd::AsFd;
@@ -15,6 +15,7 @@ use memmap2::Mmap;
 use ptcorr_core::perf_data;
 
 use super::expand::Expansion;
+use super::format::{RAW_PROBE_BYTES, may_be_trace};
 use super::live;
 use super::map::{self, map_file};
 use super::spool::Spool;
@@ -38,6 +39,8 @@ fn record_file_number(name: &OsStr) -> Option<u32> {
 pub(crate) enum Access {
     /// Reading, beside other readers.
     Shared,
+    /// Reading bytes that have no mark to know them by, so that a stream of any length is taken.
+    Dump,
     /// Writing, with nobody else at them.
     Exclusive,
 }
@@ -90,7 +93,7 @@ impl Input {
     /// Opens without regard to any undo file.
     pub(crate) fn open_for(path: &Path, access: Access) -> Result<Self> {
         let mut input = Self::empty(path);
-        let verb = if access == Access::Shared { "read" } else { "change" };
+        let verb = if access != Access::Exclusive { "read" } else { "change" };
         let opened = if path == Path::new("-") { input.open_stdin(access) } else { input.open_path(access) };
         opened.with_context(|| format!("cannot {verb} {}", input.name()))?;
         ensure!(
@@ -116,7 +119,10 @@ impl Input {
     }
 
     fn open_stdin(&mut self, access: Access) -> Result<()> {
-        ensure!(access == Access::Shared, "it is a stream; save it to a file first, or write a copy with -o");
+        ensure!(
+            access != Access::Exclusive,
+            "it is a stream; save it to a file first, or write a copy with -o"
+        );
         ensure!(!io::stdin().is_terminal(), "it is a terminal; pipe a recording in, or name a file");
         let mut handle = File::from(io::stdin().as_fd().try_clone_to_owned()?);
         let metadata = handle.metadata()?;
@@ -124,16 +130,16 @@ impl Input {
             self.location = fs::canonicalize("/dev/stdin").ok();
             return self.add_file(PathBuf::new(), handle, access);
         }
-        self.add_stream(handle, &metadata)
+        self.add_stream(handle, &metadata, access)
     }
 
     fn open_path(&mut self, access: Access) -> Result<()> {
         let metadata = fs::metadata(&self.path).map_err(with_advice)?;
         // A trace_pipe passes for an empty file.
-        let may_be_live = metadata.len() == 0 && access == Access::Shared;
+        let may_be_live = metadata.len() == 0 && access != Access::Exclusive;
         if !metadata.is_dir() && (!metadata.is_file() || may_be_live) {
-            ensure!(access == Access::Shared, "it is not a regular file; write a copy with -o");
-            return self.add_stream(File::open(&self.path).map_err(with_advice)?, &metadata);
+            ensure!(access != Access::Exclusive, "it is not a regular file; write a copy with -o");
+            return self.add_stream(File::open(&self.path).map_err(with_advice)?, &metadata, access);
         }
         // A file that was unlinked but is still open, as /dev/fd/N, lies nowhere.
         self.location = fs::canonicalize(&self.path).ok();
@@ -153,7 +159,7 @@ impl Input {
         Ok(())
     }
 
-    fn add_stream(&mut self, stream: File, metadata: &Metadata) -> Result<()> {
+    fn add_stream(&mut self, stream: File, metadata: &Metadata, access: Access) -> Result<()> {
         let kind = metadata.file_type();
         // A device such as /dev/zero would fill the disk.
         ensure!(
@@ -166,6 +172,14 @@ impl Input {
         if is_live {
             self.rest = Some(stream);
         } else {
+            let mut probe = (&stream).take(RAW_PROBE_BYTES.saturating_sub(head.len()) as u64);
+            spool.append_stream(&mut probe)?;
+            ensure!(
+                probe.limit() > 0 || access == Access::Dump || may_be_trace(&spool.map()?),
+                "it is not a trace: its first {} MiB have neither a perf.data header nor an Intel PT sync point \
+                 (PSB), which is the limit for a stream; save it to a file first",
+                RAW_PROBE_BYTES >> 20
+            );
             spool.append_stream(stream)?;
         }
         self.files.push(InputFile::new(PathBuf::new(), spool.finish()?)?);
@@ -271,11 +285,11 @@ fn allow_open_files(count: u64) {
 }
 
 fn lock(handle: &File, access: Access) -> Result<()> {
-    let locked = if access == Access::Shared { handle.try_lock_shared() } else { handle.try_lock() };
+    let locked = if access != Access::Exclusive { handle.try_lock_shared() } else { handle.try_lock() };
     match (locked, access) {
         // Where there are no locks there are no in-place runs either, so reading is safe.
-        (Ok(()), _) | (Err(TryLockError::Error(_)), Access::Shared) => Ok(()),
-        (Err(TryLockError::WouldBlock), Access::Shared) => {
+        (Ok(()), _) | (Err(TryLockError::Error(_)), Access::Shared | Access::Dump) => Ok(()),
+        (Err(TryLockError::WouldBlock), Access::Shared | Access::Dump) => {
             bail!("another process has locked it to change it; try again when that has finished")
         }
         (Err(TryLockError::WouldBlock), Access::Exclusive) => {

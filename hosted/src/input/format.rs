@@ -2,6 +2,9 @@
 
 use infer::MatcherType;
 use ptcorr_core::packet::find_psb;
+use ptcorr_core::perf_data::File;
+
+use super::live::is_pkvm_text;
 
 /// How far into a file a raw stream must show a PSB: twice the longest PSB period.
 pub(super) const RAW_PROBE_BYTES: usize = 128 << 20;
@@ -30,6 +33,11 @@ pub fn not_a_trace(name: &str, bytes: &[u8]) -> String {
             "{name} is a trace.dat of trace-cmd; for its pKVM events, pipe `trace-cmd report` into ptcorr"
         );
     }
+    if is_pkvm_text(&bytes[..bytes.len().min(1 << 20)]) {
+        return format!(
+            "{name} holds pKVM events, not Intel PT; `ptcorr events`, `stats` and `timeline` read it"
+        );
+    }
     let compressed =
         |tool: &str| format!("{name} is compressed with {tool}; expand it first, with `{tool} -d`");
     match archive_kind(bytes) {
@@ -46,4 +54,11 @@ pub fn not_a_trace(name: &str, bytes: &[u8]) -> String {
              with `perf record -e intel_pt//`"
         ),
     }
+}
+
+/// Whether the start of a stream is worth reading on from.
+pub(super) fn may_be_trace(bytes: &[u8]) -> bool {
+    // A Perfetto trace starts with the tag of its first packet, which is also a newline.
+    let is_perfetto = bytes.first() == Some(&b'\n') && !bytes.iter().take(1 << 16).all(u8::is_ascii);
+    File::has_magic(bytes) || is_perfetto || archive_kind(bytes) == Some("gz") || is_raw_pt(bytes)
 }

@@ -4,6 +4,9 @@ use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
 
 use anyhow::{Context, Result};
+use memmap2::Mmap;
+
+use super::map::map_file;
 
 /// A temporary file without a name, so that nothing is left however the process ends.
 pub(super) struct Spool {
@@ -31,6 +34,12 @@ impl Spool {
 
     pub(super) fn len(&self) -> usize {
         self.length
+    }
+
+    /// What it holds so far.
+    pub(super) fn map(&mut self) -> Result<Mmap> {
+        self.file.flush().with_context(advice)?;
+        Ok(map_file(self.file.get_ref())?)
     }
 
     pub(super) fn finish(self) -> Result<File> {

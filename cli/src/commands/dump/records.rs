@@ -6,18 +6,20 @@ use anyhow::Result;
 use ptcorr_core::perf_data::{
     Arch, AuxtraceInfo, Body, Branch, Feature, RecordKind, Registers, Sample, Task,
 };
-use ptcorr_hosted::input::{Entry, Input, PerfData};
+use ptcorr_core::recording::Entry;
+use ptcorr_hosted::input::{Input, cut};
 use ptcorr_hosted::text::Escaped;
 
 /// Lists the records in file order, a line each, with a sample's long fields on further lines.
 ///
 /// `cpu` leaves out the records of other CPUs. Damage is an error, after what comes before it is listed.
 pub(crate) fn list_records(input: &Input, cpu: Option<u32>, out: &mut impl Write) -> Result<()> {
-    let data = PerfData::new(input)?;
+    let data = input.records()?;
     let arch = data.feature_text(Feature::ARCH).and_then(Arch::parse);
     let mut file = 0;
     writeln!(out, "{:>12} {:>4} {:>17} {:>15}  record", "offset", "cpu", "time", "pid/tid")?;
-    let missing = data.walk(|entry| {
+    let mut missing = Vec::from_iter(cut(data.header.completeness()));
+    let list = |entry: &Entry<'_>| -> Result<()> {
         if std::mem::replace(&mut file, entry.file) != entry.file {
             writeln!(out, "in {}:", input.file_name(file))?;
         }
@@ -29,7 +31,12 @@ pub(crate) fn list_records(input: &Input, cpu: Option<u32>, out: &mut impl Write
             list_record(entry, own_cpu, arch, out)?;
         }
         Ok(())
-    })?;
+    };
+    let listed = data.check(list, |shortfall| {
+        missing.push(input.shortfall(shortfall));
+        Ok(())
+    });
+    listed.map_err(|error| error.downcast().map_or_else(|other| other, |error| input.explain(error)))?;
     for sentence in missing {
         writeln!(out, "incomplete: {sentence}")?;
     }
@@ -61,6 +68,9 @@ fn list_record(
         Some(name) => write!(out, "{name}")?,
         None => write!(out, "type {}", record.kind().0)?,
     }
+    if record.mode().is_guest() {
+        write!(out, " guest")?;
+    }
     match (record.kind(), entry.event) {
         (RecordKind::SAMPLE, Some((index, attr))) => match record.sample(attr) {
             Ok(sample) => list_sample(index, &sample, arch, out)?,
@@ -87,6 +97,24 @@ fn list_body(body: Body<'_>, size: usize, out: &mut impl Write) -> io::Result<()
             map.file_offset,
             Escaped(map.name)
         ),
+        Body::TextPoke(poke) => {
+            write!(out, " address={:#x} old={} new={}", poke.address, poke.old.len(), poke.new.len())
+        }
+        Body::Ksymbol(symbol) => {
+            let removed = word(symbol.removed, " removed");
+            write!(
+                out,
+                " address={:#x} length={:#x}{removed} {}",
+                symbol.address,
+                symbol.length,
+                Escaped(symbol.name)
+            )
+        }
+        Body::BuildId(file) => {
+            write!(out, " ")?;
+            file.id.iter().try_for_each(|byte| write!(out, "{byte:02x}"))?;
+            write!(out, " {}", Escaped(file.name))
+        }
         Body::Lost(count) => write!(out, " count={count}"),
         Body::Comm(comm) => {
             write!(out, " task={}{} {}", task_text(comm.task), word(comm.exec, " exec"), Escaped(comm.name))
