@@ -39,4 +39,30 @@ impl Interval {
     pub fn hull(self, other: Self) -> Self {
         Self { start: self.start.min(other.start), end: self.end.max(other.end) }
     }
+
+    pub(super) const fn at(time: u64) -> Self {
+        Self { start: time, end: time }
+    }
+}
+
+/// Those of `items` that touch `wanted`. The items are in order, and do not overlap.
+pub(super) fn touching<T>(items: &[T], wanted: Interval, time: impl Fn(&T) -> Interval) -> &[T] {
+    let later = items.get(items.partition_point(|item| time(item).end < wanted.start)..).unwrap_or_default();
+    later.get(..later.partition_point(|item| time(item).start <= wanted.end)).unwrap_or_default()
+}
+
+/// Joins those that touch, of intervals in order of their starts.
+pub(super) fn unite(intervals: &mut [Interval]) -> &[Interval] {
+    let mut kept = 0_usize;
+    for index in 0..intervals.len() {
+        let Some(&next) = intervals.get(index) else { break };
+        match intervals.get_mut(kept.wrapping_sub(1)) {
+            Some(last) if next.start <= last.end => *last = last.hull(next),
+            _ => {
+                intervals.get_mut(kept).into_iter().for_each(|slot| *slot = next);
+                kept += 1;
+            }
+        }
+    }
+    intervals.get(..kept).unwrap_or_default()
 }

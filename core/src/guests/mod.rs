@@ -1,5 +1,34 @@
-//! VMs, their vCPUs and their exits.
+//! VMs, their vCPUs, their exits, and where their time went. `docs/guests.md` explains the rules.
+//!
+//! [`Guests`] is the whole model of a recording. [`Roster`] only numbers its VMs, and decodes no trace.
 
+mod between;
+mod build;
+mod coverage;
+mod decode;
+mod error;
+mod facts;
+mod identity;
 mod interval;
+mod join;
+mod machines;
+mod mark;
+mod model;
+mod ordered;
+mod roster;
+mod sample;
+mod schedule;
+mod sideband;
+mod stays;
+mod turns;
+mod waits;
+mod witness;
 
+pub use error::{GuestsError, MAX_EVENTS, MAX_VCPUS};
+pub use facts::{
+    Activity, Basis, Exit, Gaps, GuestEvent, Reentry, Span, Turn, Unmatched, Vcpu, Vm, Wait, WaitCause,
+};
 pub use interval::Interval;
+pub use model::Guests;
+pub use roster::{Member, Roster};
+pub use schedule::Schedule;

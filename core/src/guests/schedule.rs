@@ -1,0 +1,147 @@
+//! Which thread held each CPU, and what the threads are called.
+
+use super::facts::Turn;
+use super::interval::{Interval, touching};
+use super::ordered::with_key;
+use crate::perf_data::Task;
+use crate::recording::Owner;
+
+/// How many ancestors are asked for the name that a thread inherited.
+const MAX_ANCESTORS: usize = 16;
+
+/// What one record says of a thread.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct ThreadNote<'a> {
+    pub(super) task: Task,
+    /// In ticks; 0 for a thread that was there when the recording began.
+    pub(super) time: u64,
+    pub(super) change: ThreadChange<'a>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum ThreadChange<'a> {
+    Began { parent_tid: u32 },
+    Named(&'a [u8]),
+    Traced,
+    Ended,
+}
+
+/// Time in which records of one CPU or thread are missing.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Loss {
+    pub(super) owner: Owner,
+    pub(super) time: Interval,
+}
+
+/// Which thread held each CPU, and what the threads are called. Times are in ticks of the model's clock.
+#[derive(Clone, Debug, Default)]
+pub struct Schedule<'a> {
+    pub(super) turns: &'a [Turn],
+    /// By thread, then by time.
+    pub(super) notes: &'a [ThreadNote<'a>],
+    /// Each thread that was woken and when, in order.
+    pub(super) wakeups: &'a [(u32, u64)],
+    /// By owner, then by time.
+    pub(super) losses: &'a [Loss],
+    /// When the records of any owner are missing.
+    pub(super) any_losses: &'a [Interval],
+    pub(super) extent: Option<Interval>,
+    pub(super) is_cpu_wide: bool,
+}
+
+impl<'a> Schedule<'a> {
+    /// The time that the switch records cover, if switches were recorded.
+    pub const fn extent(&self) -> Option<Interval> {
+        self.extent
+    }
+
+    /// Whether switches were recorded.
+    pub const fn has_switches(&self) -> bool {
+        self.extent.is_some()
+    }
+
+    /// Whether the switches of every task were recorded, and not just of those that perf followed.
+    pub const fn is_cpu_wide(&self) -> bool {
+        self.is_cpu_wide
+    }
+
+    /// Every turn, by CPU and then by time. The switch itself lies between two turns.
+    pub const fn turns(&self) -> &'a [Turn] {
+        self.turns
+    }
+
+    /// The turns on one CPU that touch an interval.
+    pub fn turns_on(&self, owner: Owner, time: Interval) -> &'a [Turn] {
+        touching(with_key(self.turns, owner, |turn| turn.owner), time, |turn| turn.time)
+    }
+
+    /// The thread that made a queue's trace at this time.
+    pub fn task_at(&self, owner: Owner, time: u64) -> Option<Task> {
+        self.task_throughout(owner, Some(Interval::at(time)))
+    }
+
+    /// The thread that made all of a queue's trace in an interval. A queue that follows one needs no interval.
+    pub(super) fn task_throughout(&self, owner: Owner, time: Option<Interval>) -> Option<Task> {
+        match (owner, time) {
+            (Owner::Thread(u32::MAX), _) => None,
+            (Owner::Thread(tid), _) => Some(self.complete(Task { pid: u32::MAX, tid })),
+            (Owner::Cpu(_), time) => match self.turns_on(owner, time?) {
+                [turn] if turn.time.clip(time?) == time => Some(self.complete(turn.task)),
+                _ => None,
+            },
+        }
+    }
+
+    /// With its process, where its own record lacks that.
+    fn complete(&self, task: Task) -> Task {
+        let noted = || self.notes_of(task.tid).last().map_or(u32::MAX, |note| note.task.pid);
+        Task { pid: if task.pid == u32::MAX { noted() } else { task.pid }, ..task }
+    }
+
+    /// A thread's last name, which may hold any bytes.
+    pub fn name(&self, tid: u32) -> Option<&'a [u8]> {
+        let (mut tid, mut before) = (tid, u64::MAX);
+        for _ in 0..MAX_ANCESTORS {
+            let notes = self.notes_of(tid).iter().rev().filter(|note| note.time <= before);
+            let mut birth = None;
+            for note in notes {
+                match note.change {
+                    ThreadChange::Named(name) => return Some(name),
+                    ThreadChange::Began { parent_tid } if birth.is_none() => {
+                        birth = Some((parent_tid, note.time));
+                    }
+                    _ => {}
+                }
+            }
+            (tid, before) = birth?;
+        }
+        None
+    }
+
+    /// From when a thread began to when it ended, as far as the records tell.
+    pub(super) fn life(&self, tid: u32) -> Interval {
+        let (first, last) = (self.notes_of(tid).first(), self.notes_of(tid).last());
+        let birth = first.filter(|note| matches!(note.change, ThreadChange::Began { .. }));
+        let death = last.filter(|note| matches!(note.change, ThreadChange::Ended));
+        Interval { start: birth.map_or(0, |note| note.time), end: death.map_or(u64::MAX, |note| note.time) }
+    }
+
+    /// Whether records of this owner are missing within an interval.
+    pub(super) fn has_loss(&self, owner: Owner, time: Interval) -> bool {
+        let own = touching(with_key(self.losses, owner, |loss| loss.owner), time, |loss| loss.time);
+        own.iter().any(|loss| loss.time.overlap(time) > 0)
+    }
+
+    fn notes_of(&self, tid: u32) -> &'a [ThreadNote<'a>] {
+        with_key(self.notes, tid, |note| note.task.tid)
+    }
+}
+
+/// Whether a task could be a vCPU's thread: it is neither the idle task nor one that has ended.
+pub(super) const fn is_real(task: Task) -> bool {
+    !matches!(task.tid, 0 | u32::MAX)
+}
+
+pub(super) const fn pid_of(task: Task) -> Option<u32> {
+    if matches!(task.pid, 0 | u32::MAX) { None } else { Some(task.pid) }
+}

@@ -1,0 +1,356 @@
+//! The one pass over the host's records: switches, names and tracepoints.
+
+use super::error::{GuestsError, MAX_EVENTS, MAX_VCPUS};
+use super::facts::Turn;
+use super::interval::{Interval, unite};
+use super::ordered::{SmallMap, bytes_to_sort, merge_sort};
+use super::sample::{KvmSample, OpenExit, Said, link_details};
+use super::schedule::{Loss, Schedule, ThreadChange, ThreadNote};
+use super::turns::{Occupancy, Settled};
+use crate::perf_data::{AttrFlags, Body, RecordKind, Task, TimeConv};
+use crate::recording::{Entry, Owner, Recording};
+use crate::room::{List, NoRoom, Room, bytes_for};
+use crate::tracepoint::{Formats, Tracepoint, TracepointKind};
+
+/// The most CPUs, or threads that perf followed, whose switches are read.
+const MAX_OWNERS: usize = 1 << 14;
+
+/// With more samples than this, space for all the rest is taken at once.
+const FEW_SAMPLES: usize = 1 << 14;
+
+/// What a pass is to keep.
+#[derive(Clone, Copy)]
+pub(super) struct Request {
+    /// From perf's time to ticks; `None` keeps nanoseconds.
+    pub(super) clock: Option<TimeConv>,
+    /// When the trace ends, in ticks. The last thread on each CPU holds it until then.
+    pub(super) trace_end: u64,
+    /// Only the turns that touch this interval of ticks, and no tracepoints.
+    pub(super) only_turns: Option<Interval>,
+}
+
+pub(super) struct Sideband<'a> {
+    pub(super) schedule: Schedule<'a>,
+    /// In time order.
+    pub(super) samples: &'a [KvmSample],
+    /// The threads that entered or left a guest, in order, each with KVM's number for its vCPU.
+    pub(super) kvm_threads: &'a [(Task, Option<u32>)],
+    pub(super) has_too_many_threads: bool,
+    /// The CPUs or threads that have records, in order.
+    pub(super) owners: &'a [Owner],
+}
+
+struct Gatherer<'a, 'r, R> {
+    room: &'r R,
+    request: Request,
+    /// In nanoseconds, as are `first_switch` and `last_record`.
+    wanted: Interval,
+    formats: Formats,
+    /// For each event.
+    kinds: &'a [Option<TracepointKind>],
+    follows_threads: bool,
+    has_switch_records: bool,
+    saw_switch: bool,
+    is_cpu_wide: bool,
+    first_switch: u64,
+    last_record: u64,
+    sideband_bytes: usize,
+    owners: SmallMap<'a, Owner, Occupancy>,
+    kvm_threads: SmallMap<'a, Task, Option<u32>>,
+    turns: List<'a, Turn>,
+    losses: List<'a, Loss>,
+    notes: List<'a, ThreadNote<'a>>,
+    wakeups: List<'a, (u32, u64)>,
+    samples: List<'a, KvmSample>,
+}
+
+fn is_read(kind: RecordKind) -> bool {
+    use RecordKind as K;
+    matches!(kind, K::SAMPLE | K::SWITCH | K::SWITCH_CPU_WIDE | K::ITRACE_START | K::LOST) || is_note(kind)
+}
+
+fn is_note(kind: RecordKind) -> bool {
+    matches!(kind, RecordKind::COMM | RecordKind::FORK | RecordKind::EXIT | RecordKind::ITRACE_START)
+}
+
+/// How many records of the kinds that take space a recording has.
+#[derive(Clone, Copy, Default)]
+pub(super) struct RecordCounts {
+    pub(super) samples: usize,
+    /// At least as many as its turns.
+    pub(super) switches: usize,
+    notes: usize,
+    records: usize,
+}
+
+impl RecordCounts {
+    pub(super) fn of(recording: &Recording<'_>) -> Self {
+        let formats = recording.data.as_ref().map(|data| Formats::of(&data.header)).unwrap_or_default();
+        let mut counts = Self::default();
+        for entry in recording.sideband(is_read) {
+            let is_sample = entry.record.kind() == RecordKind::SAMPLE;
+            let kind = entry.event.and_then(|(_, attr)| formats.kind_of(attr));
+            match kind.filter(|_| is_sample) {
+                Some(TracepointKind::SchedSwitch) => counts.switches += 1,
+                Some(_) => counts.samples += 1,
+                None => counts.switches += usize::from(!is_sample),
+            }
+            counts.records += 1;
+            counts.notes += usize::from(is_note(entry.record.kind()));
+        }
+        counts
+    }
+
+    pub(super) const fn without_samples(self) -> Self {
+        Self { samples: 0, ..self }
+    }
+
+    /// The most bytes of a fixed room that [`Sideband::read`] takes.
+    pub(super) fn bytes(self, recording: &Recording<'_>) -> usize {
+        let Self { samples, switches, notes, .. } = self;
+        let threads = samples.min(MAX_VCPUS);
+        let bytes = [
+            bytes_for::<Option<TracepointKind>>(recording.data.as_ref().map_or(0, |data| data.attrs.len())),
+            List::<(Owner, Occupancy)>::bytes_for(self.records.min(MAX_OWNERS)),
+            bytes_for::<Owner>(self.records.min(MAX_OWNERS)),
+            List::<(Task, Option<u32>)>::bytes_for(threads),
+            List::<(u32, OpenExit)>::bytes_for(threads),
+            bytes_to_sort::<Turn>(switches),
+            bytes_to_sort::<Loss>(switches),
+            bytes_to_sort::<Interval>(switches),
+            bytes_to_sort::<ThreadNote<'_>>(notes),
+            bytes_to_sort::<(u32, u64)>(samples),
+            bytes_to_sort::<KvmSample>(samples),
+        ];
+        bytes.into_iter().fold(0, usize::saturating_add)
+    }
+}
+
+impl<'a> Sideband<'a> {
+    pub(super) fn read(
+        recording: &Recording<'a>,
+        request: Request,
+        room: &impl Room<'a>,
+    ) -> Result<Self, GuestsError> {
+        let attrs = recording.data.as_ref().map_or(&[][..], |data| data.attrs);
+        let formats = recording.data.as_ref().map(|data| Formats::of(&data.header)).unwrap_or_default();
+        let record_bytes = recording.data.as_ref().map_or(0, |data| data.header.records().rest().0.len());
+        let in_ns = |clock: TimeConv, time: Interval| Interval {
+            start: clock.to_ns(time.start),
+            end: clock.to_ns(time.end),
+        };
+        let wanted = request.clock.zip(request.only_turns).map(|(clock, time)| in_ns(clock, time));
+        let mut gatherer = Gatherer {
+            room,
+            request,
+            wanted: wanted.filter(|time| time.start <= time.end).unwrap_or(Interval::ALL),
+            kinds: room.lend_with(attrs.len(), |index| formats.kind_of(attrs.get(index)?))?,
+            formats,
+            follows_threads: recording
+                .queues
+                .iter()
+                .any(|queue| matches!(queue.owner, Some(Owner::Thread(_)))),
+            has_switch_records: attrs.iter().any(|attr| attr.flags.contains(AttrFlags::CONTEXT_SWITCH)),
+            saw_switch: false,
+            is_cpu_wide: false,
+            first_switch: u64::MAX,
+            last_record: 0,
+            sideband_bytes: record_bytes.saturating_sub(recording.trace_bytes() as usize),
+            owners: SmallMap::new(MAX_OWNERS),
+            kvm_threads: SmallMap::new(MAX_VCPUS),
+            turns: List::default(),
+            losses: List::default(),
+            notes: List::default(),
+            wakeups: List::default(),
+            samples: List::default(),
+        };
+        recording.sideband(is_read).try_for_each(|entry| gatherer.visit(&entry))?;
+        Ok(gatherer.finish()?)
+    }
+
+    /// Keeps only the threads' names, for when perf's time cannot be set against the trace's.
+    pub(super) fn forget_times(&mut self) {
+        (self.schedule, self.samples) = (Schedule { notes: self.schedule.notes, ..Schedule::default() }, &[]);
+    }
+}
+
+impl<'a, R: Room<'a>> Gatherer<'a, '_, R> {
+    fn ticks(&self, nanoseconds: u64) -> u64 {
+        self.request.clock.map_or(nanoseconds, |clock| clock.to_tsc(nanoseconds))
+    }
+
+    #[inline]
+    fn visit(&mut self, entry: &Entry<'a>) -> Result<(), GuestsError> {
+        // The records that perf makes up have no time.
+        let time = entry.id.time.filter(|time| !matches!(*time, 0 | u64::MAX));
+        let body = if entry.record.kind() == RecordKind::SAMPLE { None } else { entry.record.body().ok() };
+        if let Some((task, change)) = body.as_ref().and_then(thread_change) {
+            self.notes.push(
+                self.room,
+                ThreadNote { task, time: time.map_or(0, |time| self.ticks(time)), change },
+            )?;
+        }
+        let Some((time, task)) = time.zip(entry.id.task) else { return Ok(()) };
+        let owner =
+            entry.id.cpu.filter(|_| !self.follows_threads).map_or(Owner::Thread(task.tid), Owner::Cpu);
+        let tracepoint = self.tracepoint_of(entry);
+        let Some(state) = self.owners.entry(self.room, owner, Occupancy::new(owner))? else { return Ok(()) };
+        self.last_record = self.last_record.max(time);
+        if let Some(Body::Lost(_)) = body {
+            let settled = state.loses(Some(task).filter(|task| task.tid != u32::MAX), time);
+            return Ok(self.keep(settled)?);
+        }
+        let now = state.advance(time);
+        let settled = match (body, tracepoint) {
+            (Some(Body::Switch(switch)), _) => {
+                (self.saw_switch, self.is_cpu_wide) = (true, switch.other.is_some());
+                self.has_switch_records = true;
+                if switch.out {
+                    state.leaves(task, switch.other, switch.preempted, now)
+                } else {
+                    state.comes(task, switch.other, now)
+                }
+            }
+            (Some(Body::ItraceStart(task)), _) => {
+                state.starts_tracing(task, now);
+                Settled::default()
+            }
+            (Some(Body::Exit(task)), _) => {
+                let settled = state.ends(task, now);
+                return Ok(self.keep(settled)?);
+            }
+            (_, Some(Tracepoint::Switch(switch))) if !self.has_switch_records => {
+                let pid = if task.tid == switch.previous_tid { task.pid } else { u32::MAX };
+                let (previous, next) =
+                    (Task { pid, tid: switch.previous_tid }, Task { pid: u32::MAX, tid: switch.next_tid });
+                // Where perf follows threads it never sees them come, and never sees the idle task.
+                self.is_cpu_wide |= switch.previous_tid == 0;
+                self.saw_switch = self.is_cpu_wide;
+                state.leaves(previous, Some(next), switch.preempted, now)
+            }
+            (_, Some(tracepoint)) if self.request.only_turns.is_none() => {
+                return self.keep_tracepoint(&tracepoint, time, owner, task);
+            }
+            _ => return Ok(()),
+        };
+        self.first_switch = self.first_switch.min(time);
+        Ok(self.keep(settled)?)
+    }
+
+    #[inline]
+    fn tracepoint_of(&self, entry: &Entry<'a>) -> Option<Tracepoint<'a>> {
+        let (event, attr) = entry.event.filter(|_| entry.record.kind() == RecordKind::SAMPLE)?;
+        let kind = (*self.kinds.get(event)?)?;
+        if self.request.only_turns.is_some() && kind != TracepointKind::SchedSwitch {
+            return None;
+        }
+        self.formats.decode(kind, entry.record.sample(attr).ok()?.raw?)
+    }
+
+    #[inline]
+    fn keep_tracepoint(
+        &mut self,
+        tracepoint: &Tracepoint<'_>,
+        time: u64,
+        owner: Owner,
+        task: Task,
+    ) -> Result<(), GuestsError> {
+        let time = self.ticks(time);
+        let vcpu_id = match *tracepoint {
+            Tracepoint::Wakeup { tid } => return Ok(self.wakeups.push(self.room, (tid, time))?),
+            Tracepoint::Entry(entry) => Some(entry.vcpu_id),
+            Tracepoint::Exit(exit) => Some(exit.vcpu_id),
+            _ => None,
+        };
+        if let Some(id) = vcpu_id
+            && let Some(known) = self.kvm_threads.entry(self.room, task, id)?
+        {
+            *known = known.or(id);
+        }
+        let Some(said) = Said::of(tracepoint) else { return Ok(()) };
+        let sample = KvmSample::new(time, owner, task, said);
+        if self.samples.len() == FEW_SAMPLES && !self.room.is_fixed() {
+            /// Few samples of KVM's tracepoints take less in the file.
+            const SAMPLE_BYTES: usize = 96;
+            self.samples.reserve(self.room, (self.sideband_bytes / SAMPLE_BYTES).min(MAX_EVENTS), sample)?;
+        }
+        if self.samples.len() == MAX_EVENTS {
+            return Err(GuestsError::TooManyEvents);
+        }
+        Ok(self.samples.push(self.room, sample)?)
+    }
+
+    #[inline]
+    fn keep(&mut self, Settled { turn, loss }: Settled) -> Result<(), NoRoom> {
+        let in_ticks = |this: &Self, time: Interval| Interval {
+            start: if time.start == 0 { 0 } else { this.ticks(time.start) },
+            end: if time.end == u64::MAX { u64::MAX } else { this.ticks(time.end) },
+        };
+        if let Some(turn) = turn.filter(|turn| turn.time.clip(self.wanted).is_some()) {
+            self.turns.push(self.room, Turn { time: in_ticks(self, turn.time), ..turn })?;
+        }
+        loss.map_or(Ok(()), |loss| {
+            self.losses.push(self.room, Loss { time: in_ticks(self, loss.time), ..loss })
+        })
+    }
+
+    fn finish(mut self) -> Result<Sideband<'a>, NoRoom> {
+        let room = self.room;
+        for index in 0..self.owners.entries.len() {
+            let open = self.owners.entries.get(index).map(|(_, state)| state.close(u64::MAX, true));
+            self.keep(open.unwrap_or_default())?;
+        }
+        // The thread that tracing starts in is soon out of date, unless switches are recorded.
+        let has_switches = (self.saw_switch || self.has_switch_records) && self.first_switch != u64::MAX;
+        let end = self.ticks(self.last_record).max(self.request.trace_end);
+        let extent = has_switches.then(|| Interval { start: self.ticks(self.first_switch).min(end), end });
+        match extent {
+            Some(Interval { start, end }) => {
+                let within = |time: u64| time.max(start).min(end);
+                for Turn { time, .. } in self.turns.iter_mut() {
+                    *time = Interval { start: within(time.start), end: within(time.end) };
+                }
+            }
+            None => self.turns.truncate(0),
+        }
+        merge_sort(&mut self.turns, room, |turn| turn.owner)?;
+        merge_sort(&mut self.notes, room, |note| (note.task.tid, note.time))?;
+        merge_sort(&mut self.wakeups, room, |wakeup| *wakeup)?;
+        merge_sort(&mut self.losses, room, |loss| loss.owner)?;
+        merge_sort(&mut self.samples, room, |sample| sample.time)?;
+        let any_losses = room.lend_with(self.losses.len(), |index| {
+            self.losses.get(index).map(|loss| loss.time).unwrap_or_default()
+        })?;
+        merge_sort(any_losses, room, |time| time.start)?;
+        let schedule = Schedule {
+            turns: self.turns.into_slice(),
+            notes: self.notes.into_slice(),
+            wakeups: self.wakeups.into_slice(),
+            losses: self.losses.into_slice(),
+            any_losses: unite(any_losses),
+            extent,
+            is_cpu_wide: self.is_cpu_wide,
+        };
+        link_details(&mut self.samples, room, |owner, start, end| {
+            schedule.has_loss(owner, Interval { start, end })
+        })?;
+        let owner = |index: usize| self.owners.entries.get(index).map_or(Owner::Cpu(0), |(owner, _)| *owner);
+        Ok(Sideband {
+            owners: room.lend_with(self.owners.entries.len(), owner)?,
+            schedule,
+            samples: self.samples.into_slice(),
+            has_too_many_threads: self.kvm_threads.is_overfull,
+            kvm_threads: self.kvm_threads.entries.into_slice(),
+        })
+    }
+}
+
+fn thread_change<'a>(body: &Body<'a>) -> Option<(Task, ThreadChange<'a>)> {
+    Some(match *body {
+        Body::Comm(comm) => (comm.task, ThreadChange::Named(comm.name)),
+        Body::Fork { task, parent } => (task, ThreadChange::Began { parent_tid: parent.tid }),
+        Body::ItraceStart(task) => (task, ThreadChange::Traced),
+        Body::Exit(task) => (task, ThreadChange::Ended),
+        _ => return None,
+    })
+}

@@ -1,0 +1,207 @@
+//! Stays in a guest, in the order of their ends, each linked to its vCPU's next.
+
+use bitflags::bitflags;
+
+use super::error::NONE;
+use super::facts::Wait;
+use super::interval::Interval;
+use super::mark::{Has, Mark};
+use super::ordered::{find, with_key};
+use super::sample::{KvmSample, Said};
+use super::schedule::Schedule;
+use super::witness::StayMarks;
+use crate::perf_data::Task;
+use crate::recording::Owner;
+use crate::room::{List, NoRoom, Room, bytes_for};
+use crate::vmx::Kind;
+
+bitflags! {
+    #[derive(Clone, Copy, Debug)]
+    pub(super) struct Known: u8 {
+        const ENTRY = 1;
+        const EXIT = 1 << 1;
+        /// Without it the stay only counts as an exit, and is not linked.
+        const TIME = 1 << 2;
+        const HANDLING = 1 << 3;
+        const START_IS_ESTIMATE = 1 << 4;
+        const END_IS_ESTIMATE = 1 << 5;
+        /// One of its times may be much too early.
+        const IS_LOWER_BOUND = 1 << 6;
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Stay {
+    pub(super) time: Interval,
+    /// Of its exit.
+    pub(super) handling: u64,
+    pub(super) owner: Owner,
+    pub(super) vcpu: u32,
+    pub(super) next: u32,
+    /// The mark that tells most of it or, with no trace, the sample of its exit.
+    pub(super) source: u32,
+    pub(super) coverage: u32,
+    pub(super) known: Known,
+}
+
+/// The end of one vCPU's list of stays.
+#[derive(Clone, Copy)]
+struct Tail<'a> {
+    last: u32,
+    /// When that one ends.
+    time: u64,
+    /// Its waits that are not over by then.
+    waits: &'a [Wait],
+    /// A `kvm_entry` that has no `kvm_exit` yet.
+    entry: Option<(u64, Owner)>,
+}
+
+pub(super) struct Stays<'a> {
+    pub(super) list: List<'a, Stay>,
+    /// For each vCPU.
+    pub(super) first: &'a mut [u32],
+    tails: &'a mut [Tail<'a>],
+}
+
+impl<'a> Stays<'a> {
+    /// The most bytes of a fixed room for so many marks or samples, and vCPUs.
+    pub(super) fn bytes_for(events: usize, vcpus: usize) -> usize {
+        List::<Stay>::bytes_for(events).saturating_add(bytes_for::<u32>(vcpus) + bytes_for::<Tail<'_>>(vcpus))
+    }
+
+    pub(super) fn new(
+        vcpus: usize,
+        waits: &'a [Wait],
+        exits: usize,
+        room: &impl Room<'a>,
+    ) -> Result<Self, NoRoom> {
+        let tail =
+            |vcpu| Tail { last: NONE, time: 0, waits: with_key(waits, vcpu, |wait| wait.vcpu), entry: None };
+        let mut stays = Self {
+            list: List::default(),
+            first: room.lend(vcpus, NONE)?,
+            tails: room.lend_with(vcpus, tail)?,
+        };
+        if !room.is_fixed() {
+            let fill = Stay::new(0, Owner::Cpu(0), Interval::default(), Known::empty());
+            // A few stays have no exit.
+            stays.list.reserve(room, exits + exits / 16 + vcpus, fill)?;
+        }
+        Ok(stays)
+    }
+
+    pub(super) fn add_traced(
+        &mut self,
+        marks: &[Mark],
+        order: &[(u64, u32)],
+        room: &impl Room<'a>,
+    ) -> Result<(), NoRoom> {
+        for stay in order.iter().filter_map(|(_, index)| StayMarks::ending_at(marks, *index as usize)) {
+            let StayMarks { closing, chief, .. } = stay;
+            let (opening, is_exit) =
+                (stay.opening.filter(|mark| mark.time().is_some()), closing.is(Kind::Exit));
+            let end = closing.time().or(opening.and_then(Mark::time).filter(|_| !is_exit));
+            if !is_exit && opening.is_none() {
+                continue;
+            }
+            let opening_has = |flag| opening.is_some_and(|mark| mark.has.contains(flag));
+            let mut known = Known::empty();
+            known.set(Known::ENTRY, opening.is_some_and(|mark| mark.is(Kind::Entry)));
+            known.set(Known::EXIT, is_exit);
+            known.set(Known::TIME, end.is_some());
+            known.set(Known::START_IS_ESTIMATE, opening_has(Has::ESTIMATE));
+            known.set(Known::END_IS_ESTIMATE, closing.has.contains(Has::ESTIMATE));
+            known.set(Known::IS_LOWER_BOUND, closing.has.contains(Has::LOWER_BOUND));
+            let time =
+                Interval { start: opening.map_or(closing.ticks, |mark| mark.ticks), end: end.unwrap_or(0) };
+            let source = (stay.close - usize::from(!is_exit)) as u32;
+            self.add(
+                Stay { source, coverage: chief.coverage, ..Stay::new(chief.vcpu, chief.owner, time, known) },
+                room,
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Returns how many entries and exits follow one of their own kind.
+    pub(super) fn add_sampled(
+        &mut self,
+        samples: &[KvmSample],
+        by_thread: &[(Task, u32)],
+        schedule: &Schedule<'a>,
+        room: &impl Room<'a>,
+    ) -> Result<u64, NoRoom> {
+        let mut unmatched = 0;
+        for (sample, index) in samples.iter().zip(0..u32::MAX) {
+            let is_exit = match sample.said {
+                Said::Entry { .. } => false,
+                Said::Exit { .. } => true,
+                _ => continue,
+            };
+            let Some(&vcpu) = find(by_thread, sample.task) else { continue };
+            let Some(tail) = self.tails.get_mut(vcpu as usize) else { continue };
+            let (now, owner, is_first) = (sample.time, sample.owner(), tail.last == NONE);
+            let entry = core::mem::replace(&mut tail.entry, (!is_exit).then_some((now, owner)));
+            unmatched += u64::from(entry.is_some() != is_exit && !(is_exit && is_first));
+            let is_whole = |&(start, place): &(u64, Owner)| {
+                is_exit && !schedule.has_loss(place, Interval { start, end: now })
+            };
+            let start = entry.filter(is_whole).map(|(start, _)| start);
+            if start.is_none() {
+                self.add_entry(vcpu, entry, room)?;
+            }
+            if is_exit {
+                let known =
+                    Known::TIME | Known::EXIT | if start.is_some() { Known::ENTRY } else { Known::empty() };
+                let time = Interval { start: start.unwrap_or(now), end: now };
+                self.add(Stay { source: index, ..Stay::new(vcpu, owner, time, known) }, room)?;
+            }
+        }
+        for vcpu in 0..self.tails.len() {
+            self.add_entry(vcpu as u32, self.tails.get(vcpu).and_then(|tail| tail.entry), room)?;
+        }
+        Ok(unmatched)
+    }
+
+    /// An entry with no exit still ends the handling of the exit before it.
+    fn add_entry(
+        &mut self,
+        vcpu: u32,
+        entry: Option<(u64, Owner)>,
+        room: &impl Room<'a>,
+    ) -> Result<(), NoRoom> {
+        let Some((time, owner)) = entry else { return Ok(()) };
+        self.add(Stay::new(vcpu, owner, Interval::at(time), Known::TIME | Known::ENTRY), room)
+    }
+
+    /// The trace's times run early, so a stay is made to start after its vCPU's last stay and last wait.
+    #[inline]
+    fn add(&mut self, mut stay: Stay, room: &impl Room<'a>) -> Result<(), NoRoom> {
+        let Some(tail) = self.tails.get_mut(stay.vcpu as usize) else { return Ok(()) };
+        if stay.known.contains(Known::TIME) {
+            let end = stay.time.end.max(tail.time);
+            let mut start = stay.time.start.max(tail.time);
+            while let Some(wait) = tail.waits.first().filter(|wait| wait.time.start < end) {
+                if wait.cause.is_some() {
+                    start = start.max(wait.time.end);
+                }
+                if wait.time.end > end {
+                    break;
+                }
+                tail.waits.split_off_first();
+            }
+            stay.time = Interval { start: start.min(end), end };
+            let index = self.list.len() as u32;
+            let link = self.list.get_mut(tail.last as usize).map(|last| &mut last.next);
+            link.or(self.first.get_mut(stay.vcpu as usize)).into_iter().for_each(|link| *link = index);
+            (tail.last, tail.time) = (index, end);
+        }
+        self.list.push(room, stay)
+    }
+}
+
+impl Stay {
+    const fn new(vcpu: u32, owner: Owner, time: Interval, known: Known) -> Self {
+        Self { time, handling: 0, owner, vcpu, next: NONE, source: NONE, coverage: NONE, known }
+    }
+}

@@ -1,0 +1,116 @@
+//! From one CPU's switch records to turns. Times here are perf's nanoseconds.
+
+use super::facts::Turn;
+use super::interval::Interval;
+use super::schedule::Loss;
+use crate::perf_data::Task;
+use crate::recording::Owner;
+
+/// What is known of one CPU, or of one thread that perf followed, as of its last record.
+#[derive(Clone, Copy)]
+pub(super) struct Occupancy {
+    owner: Owner,
+    running: Option<Task>,
+    /// When `running` came. With no such task, since when nothing is known; 0 before the first record.
+    since: u64,
+    /// No record has yet said that `running` is in.
+    is_expected: bool,
+    /// The last record said that a task left, and not which comes.
+    is_vacant: bool,
+    last_record: u64,
+}
+
+/// What a record settles.
+#[derive(Default)]
+pub(super) struct Settled {
+    pub(super) turn: Option<Turn>,
+    pub(super) loss: Option<Loss>,
+}
+
+impl Occupancy {
+    pub(super) const fn new(owner: Owner) -> Self {
+        Self { owner, running: None, since: 0, is_expected: false, is_vacant: false, last_record: 0 }
+    }
+
+    /// Notes a record of any kind. It returns the time, which never runs back.
+    pub(super) fn advance(&mut self, time: u64) -> u64 {
+        self.last_record = self.last_record.max(time);
+        self.last_record
+    }
+
+    /// Tracing starts in a task, whose own record of coming in may follow.
+    pub(super) fn starts_tracing(&mut self, task: Task, now: u64) {
+        if self.running.is_none() {
+            self.run(Some(task), now, true);
+        }
+    }
+
+    pub(super) fn comes(&mut self, task: Task, previous: Option<Task>, now: u64) -> Settled {
+        let settled = match self.running {
+            Some(running) if running.tid == task.tid && !self.is_expected => return Settled::default(),
+            Some(running) if running.tid == task.tid => Settled::default(),
+            Some(running) if previous.is_some_and(|previous| previous.tid == running.tid) => {
+                self.close(now, false)
+            }
+            // Tracing starts in whatever task runs, of which perf may record no switches.
+            Some(_) if self.is_expected => Settled::default(),
+            Some(_) => self.doubt(now),
+            None => Settled::default(),
+        };
+        self.run(Some(task), now, false);
+        settled
+    }
+
+    pub(super) fn leaves(&mut self, task: Task, next: Option<Task>, preempted: bool, now: u64) -> Settled {
+        let settled = match self.running {
+            // A task that has ended has no ID.
+            Some(_) if task.tid == u32::MAX => self.close(now, false),
+            Some(running) if running.tid != task.tid => self.doubt(now),
+            None if self.is_vacant => self.doubt(now),
+            _ => {
+                self.running = Some(task);
+                self.close(now, preempted)
+            }
+        };
+        self.run(next, now, true);
+        self.is_vacant = next.is_none();
+        settled
+    }
+
+    /// A task ends. Where perf follows it, no record will say that it left.
+    pub(super) fn ends(&mut self, task: Task, now: u64) -> Settled {
+        if self.running.is_none_or(|running| running.tid != task.tid) {
+            return Settled::default();
+        }
+        let settled = self.close(now, false);
+        self.run(None, now, false);
+        settled
+    }
+
+    /// The kernel dropped records since the last one, and says so while `task` runs.
+    pub(super) fn loses(&mut self, task: Option<Task>, time: u64) -> Settled {
+        let start = self.last_record;
+        let (turn, end) = (self.close(start, false).turn, self.advance(time));
+        self.run(task, end, true);
+        Settled { turn, loss: Some(Loss { owner: self.owner, time: Interval { start, end } }) }
+    }
+
+    /// The turn of the task that runs, were it to end now.
+    pub(super) fn close(&self, now: u64, preempted: bool) -> Settled {
+        let time = Interval { start: self.since, end: now };
+        Settled {
+            turn: self.running.map(|task| Turn { owner: self.owner, task, time, preempted }),
+            loss: None,
+        }
+    }
+
+    /// The records contradict each other, so some are missing.
+    fn doubt(&self, now: u64) -> Settled {
+        let loss = Loss { owner: self.owner, time: Interval { start: self.since, end: now } };
+        Settled { turn: None, loss: Some(loss).filter(|_| !self.is_expected || self.is_vacant) }
+    }
+
+    fn run(&mut self, task: Option<Task>, since: u64, is_expected: bool) {
+        (self.running, self.since, self.is_expected, self.is_vacant) = (task, since, is_expected, false);
+    }
+}

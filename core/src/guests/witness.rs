@@ -1,0 +1,84 @@
+//! Which thread ran a stay in a guest. It is named on evidence or not at all.
+
+use super::facts::Turn;
+use super::interval::Interval;
+use super::mark::{Has, Mark, earliest, latest};
+use super::sample::KvmSample;
+use super::schedule::{Schedule, is_real};
+use crate::perf_data::Task;
+use crate::recording::Owner;
+use crate::vmx::Kind;
+
+/// The marks of one stay in a guest.
+#[derive(Clone, Copy)]
+pub(super) struct StayMarks<'m> {
+    /// The index of the mark that ends it: an exit, a gap or the end.
+    pub(super) close: usize,
+    pub(super) opening: Option<&'m Mark>,
+    pub(super) closing: &'m Mark,
+    /// The exit or, without one, the opening: what tells its VMCS best.
+    pub(super) chief: &'m Mark,
+}
+
+impl<'m> StayMarks<'m> {
+    /// The stay that the mark with this index ends.
+    #[inline]
+    pub(super) fn ending_at(marks: &'m [Mark], close: usize) -> Option<Self> {
+        let closing = marks.get(close)?;
+        let opening = marks.get(close.wrapping_sub(1)).filter(|mark| mark.opens_stay());
+        Some(Self { close, opening, closing, chief: if closing.is(Kind::Exit) { closing } else { opening? } })
+    }
+
+    pub(super) fn trusted_vmcs(&self) -> Option<u64> {
+        self.chief.vmcs().filter(|_| !self.chief.has.contains(Has::STALE_VMCS))
+    }
+}
+
+pub(super) struct Witness<'s, 'a> {
+    samples: &'s [KvmSample],
+    schedule: &'s Schedule<'a>,
+    /// The turn that the last answer came from. The next stay is mostly in it too.
+    last: Option<(Turn, Task)>,
+}
+
+impl<'s, 'a> Witness<'s, 'a> {
+    pub(super) const fn new(samples: &'s [KvmSample], schedule: &'s Schedule<'a>) -> Self {
+        Self { samples, schedule, last: None }
+    }
+
+    #[inline]
+    pub(super) fn task(&mut self, marks: &[Mark], stay: &StayMarks<'_>) -> Option<Task> {
+        let (owner, exit) = (stay.closing.owner, stay.closing);
+        if let Some(sample) = self.samples.get(exit.sample as usize).filter(|_| exit.sure_time().is_some()) {
+            return Some(sample.task).filter(|task| is_real(*task));
+        }
+        if matches!(owner, Owner::Thread(_)) {
+            return self.schedule.task_throughout(owner, None);
+        }
+        let time = in_guest_at(stay).map(Interval::at).or_else(|| bracket(marks, stay))?;
+        if let Some((turn, task)) = self.last
+            && turn.owner == owner
+            && turn.time.start < time.start
+            && time.end < turn.time.end
+        {
+            return Some(task);
+        }
+        let task = self.schedule.task_throughout(owner, Some(time)).filter(|task| is_real(*task))?;
+        self.last = self.schedule.turns_on(owner, time).first().map(|turn| (*turn, task));
+        Some(task)
+    }
+}
+
+/// An instant at which the guest surely ran: that of a timing packet between the entry and the exit.
+fn in_guest_at(stay: &StayMarks<'_>) -> Option<u64> {
+    // An entry that the trace did not mark may have come much later than it seems.
+    let entry = stay.opening.filter(|entry| !entry.has.contains(Has::INFERRED | Has::LOWER_BOUND))?.time()?;
+    stay.closing.sure_time().filter(|exit| stay.closing.is(Kind::Exit) && entry < *exit)
+}
+
+/// An interval that surely holds the stay's chief mark.
+fn bracket(marks: &[Mark], stay: &StayMarks<'_>) -> Option<Interval> {
+    let index = if stay.closing.is(Kind::Exit) { stay.close } else { stay.close.wrapping_sub(1) };
+    stay.chief.time()?;
+    Some(Interval { start: earliest(marks, index)?, end: latest(marks, index)? })
+}
