@@ -1,5 +1,7 @@
 //! Time along a stream, from its TSC, TMA, MTC, CYC and CBR packets: Intel SDM, volume 3C, "Tracking Time".
 
+#![cfg_attr(not(feature = "vmx"), allow(dead_code, reason = "some of it serves only the host's clock"))]
+
 #[cfg(feature = "vmx")]
 pub(crate) mod host;
 mod mtc;

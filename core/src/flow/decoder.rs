@@ -11,7 +11,7 @@ use super::reader::Reader;
 use super::record::{Counts, Kind, Record};
 use super::walk::{Goal, Reason, Walk};
 use super::walker::{Outcomes, Position, Walker};
-use crate::clock::host::{HostClock, HostStamp};
+use crate::clock::host::{HostClock, HostStamp, StampSource};
 use crate::search::Engine;
 use crate::stream::{Binding, Interpreter, Side, Step};
 use crate::vmx::BranchFlags;
@@ -29,7 +29,7 @@ pub struct Decoder {
     psb: (u64, Option<u64>),
     /// A gap or the end, to be given once the last packet has been walked.
     ending: Option<Kind>,
-    next_stamp: Option<HostStamp>,
+    ignores_next_tsc: bool,
     /// A CFE has said that the next FUP is that of a VM entry's instruction.
     awaits_entry: bool,
     /// A packet has come since the start or the last loss.
@@ -61,7 +61,7 @@ impl Decoder {
             counts: Counts::default(),
             psb: (0, None),
             ending: None,
-            next_stamp: None,
+            ignores_next_tsc: false,
             awaits_entry: false,
             is_synchronised: false,
             is_muted: continues,
@@ -86,6 +86,17 @@ impl Decoder {
         cache: &mut Cache<'_>,
         records: &mut [Record],
     ) -> usize {
+        self.decode_with(input, code, cache, records, None)
+    }
+
+    pub(super) fn decode_with(
+        &mut self,
+        input: &mut &[u8],
+        code: &mut dyn Code,
+        cache: &mut Cache<'_>,
+        records: &mut [Record],
+        mut stamps: Option<&mut StampSource<'_>>,
+    ) -> usize {
         let mut reader = Reader::new(code, cache, self.image);
         let mut count = 0;
         while let Some(room @ [_, ..]) = records.get_mut(count..)
@@ -108,6 +119,11 @@ impl Decoder {
                 }
                 if !self.walk.has_goal() {
                     let Some((offset, step)) = self.stream.next(input) else { break };
+                    if let Step::Tsc(tsc) = step {
+                        let solved = stamps.as_mut().map(|stamps| stamps(offset.wrapping_add(1), tsc));
+                        let stamp = solved.unwrap_or_else(|| self.own_stamp(tsc));
+                        self.walker.clock.on_stamp(stamp);
+                    }
                     self.on_step(&mut reader, offset, step);
                 }
             }
@@ -118,12 +134,7 @@ impl Decoder {
 
     /// Says that the next TSC packet to end is in guest time. Records have no time until the one after it.
     pub fn ignore_next_tsc(&mut self) {
-        self.next_stamp = Some(HostStamp::UNSOLVED);
-    }
-
-    /// Says that the next TSC packet to end has this host time, which is only an estimate.
-    pub fn estimate_next_tsc(&mut self, tsc: u64) {
-        self.next_stamp = Some(HostStamp { is_estimate: true, ..HostStamp::sure(tsc) });
+        self.ignores_next_tsc = true;
     }
 
     /// Says that the next input does not continue the last. [`Self::decode`] then reports the loss.
@@ -132,7 +143,7 @@ impl Decoder {
     pub fn mark_loss(&mut self, starts_with_packet: bool) {
         self.stream.restart(self.stream.offset(), starts_with_packet);
         self.lose(Kind::Lost);
-        self.next_stamp = None;
+        self.ignores_next_tsc = false;
     }
 
     /// Ends the stream. [`Self::decode`] then gives the instructions since the last branch.
@@ -217,15 +228,16 @@ impl Decoder {
         }
     }
 
-    fn on_tsc(&mut self, tsc: u64) {
+    /// The host time of a TSC packet that no solution speaks for.
+    fn own_stamp(&mut self, tsc: u64) -> HostStamp {
         let is_hosts = match self.stream.last_pip() {
             Some((Side::Host, true)) => true,
             Some((Side::Guest, _)) => false,
             _ => self.stream.loaded_vmcs().is_none(),
         };
-        let stamp =
-            if self.config.is_correlated || is_hosts { HostStamp::sure(tsc) } else { HostStamp::UNSOLVED };
-        self.walker.clock.on_stamp(self.next_stamp.take().unwrap_or(stamp));
+        let is_host_time =
+            !core::mem::take(&mut self.ignores_next_tsc) && (self.config.is_correlated || is_hosts);
+        if is_host_time { HostStamp::sure(tsc) } else { HostStamp::UNSOLVED }
     }
 
     fn goal_of(&mut self, reader: &mut Reader<'_, '_>, offset: u64, step: Step) -> Option<Goal> {
@@ -277,7 +289,6 @@ impl Decoder {
                 (next.is_in_transaction, self.walk.is_abort) = (inside, abort)
             }
             Step::Ptwrite { payload, .. } => return Some(Goal::Ptwrite(payload)),
-            Step::Tsc(tsc) => self.on_tsc(tsc),
             Step::Psb => {
                 self.psb = (offset, None);
                 self.is_done = self.is_muted && offset >= self.end;

@@ -28,6 +28,8 @@ mod linked;
 mod opcodes;
 mod reader;
 mod record;
+#[cfg(feature = "perf-data")]
+mod recorded;
 mod returns;
 mod walk;
 mod walker;
@@ -38,3 +40,5 @@ pub use config::{Config, Detail};
 pub use decoder::Decoder;
 pub use instruction::{Class, Instruction, Mode, Undecodable};
 pub use record::{Counts, Kind, Record};
+#[cfg(feature = "perf-data")]
+pub use recorded::time_at_psb;

@@ -3,6 +3,8 @@
 //! The stamp scanner, the VM tracker and the instruction decoder all read a stream through it. The rules
 //! are those of the Intel SDM, volume 3C, "Trace Packets and Data Types" and "Tracing and VMX Operation".
 
+#![cfg_attr(not(feature = "vmx"), allow(dead_code, reason = "the scanner alone needs only some of it"))]
+
 mod errata;
 mod step;
 
