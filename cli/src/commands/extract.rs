@@ -3,21 +3,19 @@
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
-use ptcorr_core::coresight::Framing;
-use ptcorr_hosted::input::Recording;
+use anyhow::{Result, bail, ensure};
+use ptcorr_hosted::input::{is_raw_pt, not_a_trace};
 use ptcorr_hosted::output::OutputFolder;
 
-use crate::args::CorrelationArgs;
+use crate::args::{CorrelationArgs, InputArg};
 use crate::extract::{self, is_trace_file};
 use crate::outcome::Outcome;
 
-/// Write the trace out of a recording, one file for each CPU or source, with repeats removed
+/// Write the trace out of an Intel PT or CoreSight recording, one file for each CPU or source, with repeats removed
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// An Intel PT or CoreSight perf.data, a folder that perf recorded, or - for standard input
-    #[arg(value_name = "IN")]
-    input: PathBuf,
+    #[command(flatten)]
+    input: InputArg,
 
     /// The folder to make
     #[arg(short, long, value_name = "DIR")]
@@ -27,7 +25,7 @@ pub(crate) struct Args {
     #[arg(long, conflicts_with = "offsets")]
     coresight: bool,
 
-    /// The dump is from a trace port (TPIU), so it has frame syncs
+    /// The dump is from a trace port (TPIU), so it has frame syncs; a DSTREAM probe's is recognised
     #[arg(long, requires = "coresight")]
     port: bool,
 
@@ -44,19 +42,20 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<Outcome> {
-    let input = ptcorr_hosted::open(&args.input)?;
+    let input = ptcorr_hosted::open(args.input.path())?;
     let name = input.name();
     let folder = OutputFolder::create(&args.output, &input, args.overwrite, is_trace_file)?;
     let report = if args.coresight {
         ensure!(!input.is_perf_data(), "{name} is a perf.data, not a raw dump; leave out --coresight");
-        extract::from_dump(&input, if args.port { Framing::Port } else { Framing::Memory }, &folder)?
+        extract::from_dump(&input, args.port, &folder)?
+    } else if input.is_perf_data() {
+        extract::from_recording(&input, &args.correlation.options(), &folder)?
+    } else if is_raw_pt(input.bytes()) {
+        bail!(
+            "{name} is raw Intel PT, which is one CPU's trace already; `ptcorr correlate` puts it in host time"
+        )
     } else {
-        ensure!(
-            input.is_perf_data(),
-            "{name} is not a perf.data; for a raw CoreSight dump add --coresight, and for raw Intel PT use \
-             `ptcorr correlate`"
-        );
-        extract::from_recording(&Recording::new(&input)?, &args.correlation.options(), &folder)?
+        bail!("{}. For a raw CoreSight dump, add --coresight", not_a_trace(&name, input.bytes()))
     };
     folder.commit()?;
 

@@ -6,11 +6,11 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use anyhow::Result;
-use ptcorr_hosted::input::{Owner, Queue};
+use ptcorr_core::recording::{Owner, Queue};
 use ptcorr_hosted::output::OutputFolder;
 use ptcorr_hosted::text::Hex;
 
-use super::report::{FileReport, Stretch};
+use super::report::{FileReport, FileStretch};
 
 /// Whether `extract` could have made this entry of a folder.
 pub(crate) fn is_trace_file(name: &Path, kind: FileType) -> bool {
@@ -37,12 +37,13 @@ fn is_queue_name(name: &str) -> bool {
 }
 
 /// A name for each queue: `cpu3` or `thread42`, and `cpu3-2` for a second queue of the same owner.
-pub(super) fn queue_names(queues: &[Queue<'_>]) -> Vec<String> {
+pub(super) fn queue_names(queues: &[Queue]) -> Vec<String> {
     let mut seen = HashMap::new();
-    let name = |queue: &Queue<'_>| {
+    let name = |queue: &Queue| {
         let owner = match queue.owner {
-            Owner::Cpu(cpu) => format!("cpu{cpu}"),
-            Owner::Thread(tid) => format!("thread{tid}"),
+            Some(Owner::Cpu(cpu)) => format!("cpu{cpu}"),
+            Some(Owner::Thread(tid)) => format!("thread{tid}"),
+            None => "cpu0".to_owned(),
         };
         let count = seen.entry(queue.owner).and_modify(|count| *count += 1).or_insert(1);
         if *count == 1 { owner } else { format!("{owner}-{count}") }
@@ -91,7 +92,7 @@ impl<'a> TraceFile<'a> {
         let end = Hex(self.report.bytes);
         match self.report.stretches.last_mut() {
             Some(stretch) if !self.after_gap => stretch.end = end,
-            _ => self.report.stretches.push(Stretch { start, end, sync: None }),
+            _ => self.report.stretches.push(FileStretch { start, end, sync: None }),
         }
         self.after_gap = false;
         Ok(())

@@ -2,79 +2,51 @@
 
 use anyhow::{Result, ensure};
 use ptcorr_core::packet::{Decoder, PSB, find_psb, rfind_psb};
-use ptcorr_hosted::correlation::{Correlation, Options, Source, SourceQueue};
-use ptcorr_hosted::input::Recording;
+use ptcorr_core::recording::Recording;
+use ptcorr_hosted::correlation::Options;
+use ptcorr_hosted::input::{Input, blind_spots};
 use ptcorr_hosted::output::OutputFolder;
 
 use super::file::{TraceFile, queue_names};
-use super::report::{FileReport, GuestStamps, Kind, Report};
-use super::stitch::{Piece, stitch};
+use super::report::{Extraction, FileReport, GuestStamps, Kind};
 
-pub(super) fn from_recording(
-    recording: &Recording<'_>,
+pub(super) fn from_recording<'a>(
+    input: &'a Input,
+    recording: Recording<'a>,
     options: &Options,
     folder: &OutputFolder,
-) -> Result<Report> {
-    let correlation = Correlation::of(Source::new(recording.data.input, &options.timing)?, options)?;
-    let mut report = Report::new(Kind::IntelPt);
-    let summary = correlation.summary;
-    report.guest_stamps = Some(GuestStamps {
+) -> Result<Extraction> {
+    input.require_intel_pt(&recording)?;
+    let correlated = input.correlate_recording(recording, options)?;
+    let (summary, queues) = (correlated.summary(), correlated.recording.queues);
+    let mut extraction = Extraction::new(Kind::IntelPt);
+    extraction.guest_stamps = Some(GuestStamps {
         rewritten: summary.rewritten,
         estimated: summary.estimated,
         unsolved: summary.unsolved,
     });
-    let queues = recording.queues.iter().zip(&correlation.source.queues);
-    for ((queue, solved), name) in queues.zip(queue_names(&recording.queues)) {
-        let mut file = TraceFile::new(folder, FileReport::new(format!("{name}.pt"), Some(queue.owner), None));
-        let stitched = stitch(queue);
-        report.repeated_bytes += stitched.repeated;
-        let trace = HostTime { correlation: &correlation, first_buffer: solved.buffers.start };
-        for stretch in &stitched.stretches {
-            for stretch in stretch.chunk_by(|_, next| trace.can_continue_into(next)) {
-                let mut packets = WholePackets::new(&mut file);
-                stretch.iter().try_for_each(|piece| trace.write(piece, &mut packets))?;
-                report.undecodable_bytes += packets.finish()?;
+    let mut copy = Vec::new();
+    for (queue, name) in queues.iter().zip(queue_names(queues)) {
+        let mut file = TraceFile::new(folder, FileReport::new(format!("{name}.pt"), queue.owner, None));
+        let parts: Vec<_> = correlated.parts_of(queue).collect();
+        for stretch in parts.chunk_by(|_, next| !next.gap_before) {
+            let mut packets = WholePackets::new(&mut file);
+            for part in stretch {
+                copy.resize(part.bytes.len(), 0);
+                packets.write(correlated.copy(part, &mut copy))?;
             }
+            extraction.undecodable_bytes += packets.finish()?;
         }
-        report.files.extend(file.finish()?);
+        extraction.files.extend(file.finish()?);
     }
     ensure!(
-        !report.files.is_empty(),
+        !extraction.files.is_empty(),
         "{} has nothing to extract: its trace has no PSB to start decoding at; record for longer, or with a \
          larger snapshot or a smaller psb_period",
-        recording.data.input.name()
+        input.name()
     );
-    Ok(report)
-}
-
-/// One queue's corrected bytes.
-struct HostTime<'a> {
-    correlation: &'a Correlation<'a>,
-    first_buffer: usize,
-}
-
-impl HostTime<'_> {
-    /// Where correlation saw a gap, it began again at a PSB. Guest stamps before that are still guest time.
-    fn can_continue_into(&self, piece: &Piece) -> bool {
-        let summary = &self.correlation.summary;
-        let has_guests = summary.saw_guest || summary.rewritten + summary.unsolved > 0;
-        let buffer = &self.correlation.source.buffers[self.first_buffer + piece.buffer];
-        let bytes = buffer.bytes();
-        let unscanned = || bytes[..find_psb(bytes).unwrap_or(bytes.len())].iter().skip(piece.range.start);
-        !has_guests || buffer.continues() || unscanned().all(|&byte| byte == 0)
-    }
-
-    fn write(&self, piece: &Piece, packets: &mut WholePackets<'_, '_>) -> Result<()> {
-        let index = self.first_buffer + piece.buffer;
-        let position = self.correlation.source.buffers[index].position();
-        for part in self.correlation.pieces(&SourceQueue { owner: None, buffers: index..index + 1 }) {
-            let offset = (part.position - position) as usize;
-            let [start, end] = [piece.range.start, piece.range.end]
-                .map(|at| at.saturating_sub(offset).min(part.bytes.len()));
-            packets.write(&part.bytes[start..end])?;
-        }
-        Ok(())
-    }
+    extraction.notes = blind_spots(&correlated.recording);
+    Ok(extraction)
 }
 
 /// Writes one stretch from its first PSB to its last whole packet, so that no packet spans a gap.

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use ptcorr_hosted::input::Owner;
+use ptcorr_core::recording::Owner;
 use ptcorr_hosted::text::{Hex, counted, shown};
 use serde::Serialize;
 
@@ -20,7 +20,7 @@ pub(super) enum Kind {
 }
 
 #[derive(Serialize)]
-pub(crate) struct Report {
+pub(crate) struct Extraction {
     trace: Kind,
     pub(super) files: Vec<FileReport>,
     /// Left out because snapshots held them twice.
@@ -65,12 +65,12 @@ pub(super) struct FileReport {
     pub(super) trace_id: Option<u8>,
     pub(super) bytes: u64,
     pub(super) gaps: u64,
-    pub(super) stretches: Vec<Stretch>,
+    pub(super) stretches: Vec<FileStretch>,
 }
 
 /// File offsets between two gaps.
 #[derive(Serialize)]
-pub(super) struct Stretch {
+pub(super) struct FileStretch {
     pub(super) start: Hex,
     pub(super) end: Hex,
     /// The first PSB or A-sync.
@@ -107,7 +107,7 @@ impl FileReport {
     }
 }
 
-impl Report {
+impl Extraction {
     pub(super) fn new(trace: Kind) -> Self {
         Self {
             trace,
@@ -152,4 +152,9 @@ impl Report {
         self.guest_stamps.iter().try_for_each(|stamps| stamps.write(out))?;
         self.notes.iter().try_for_each(|note| writeln!(out, "Note: {note}"))
     }
+}
+
+/// What a cut file lacks, to put into a sentence.
+pub(super) fn cut_note(missing: &[String]) -> String {
+    missing.first().map(|missing| format!(" ({missing})")).unwrap_or_default()
 }

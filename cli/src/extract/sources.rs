@@ -1,22 +1,26 @@
 //! Sorting CoreSight bytes into a file for each source.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
-use anyhow::Result;
-use ptcorr_core::coresight::{Deformatter, Event, Framing, SyncFinder};
-use ptcorr_hosted::input::Owner;
+use anyhow::{Result, ensure};
+use ptcorr_core::coresight::{Run, SyncFinder};
+use ptcorr_core::recording::Owner;
 use ptcorr_hosted::output::OutputFolder;
 
 use super::file::TraceFile;
-use super::report::{FileReport, Report};
+use super::report::{Extraction, FileReport};
+use super::sinks::Sinks;
+
+/// Each has a file open. The largest machines have under a thousand.
+const MAX_SOURCES: usize = 4096;
 
 /// One source's file.
-pub(super) struct Source<'a> {
+pub(super) struct SourceFile<'a> {
     file: TraceFile<'a>,
     finder: SyncFinder,
 }
 
-impl<'a> Source<'a> {
+impl<'a> SourceFile<'a> {
     pub(super) fn new(folder: &'a OutputFolder, report: FileReport) -> Self {
         Self { file: TraceFile::new(folder, report), finder: SyncFinder::new() }
     }
@@ -39,92 +43,78 @@ impl<'a> Source<'a> {
     }
 }
 
-/// One stream of frames: a dump, or a ring.
-pub(super) struct Frames<'a> {
-    /// The ring's name, for files whose ID does not tell their source.
-    name: &'a str,
-    deformatter: Deformatter,
-    /// A bit for each ID that has had no bytes since the last gap.
-    interrupted: u128,
+/// What has come from one sink, or from one ring whose sink is not known.
+#[derive(Default)]
+struct Feed {
+    /// For each ID, its index in [`SourceFiles::files`].
+    files: BTreeMap<u8, usize>,
+    has_had_gap: bool,
 }
 
-impl<'a> Frames<'a> {
-    pub(super) fn new(name: &'a str, framing: Framing) -> Self {
-        Self { name, deformatter: Deformatter::new(framing), interrupted: 0 }
-    }
-
-    /// The first byte is at this offset, as in a snapshot of a ring that has wrapped.
-    pub(super) fn begin_at(&mut self, offset: u64) {
-        self.deformatter.restart_at(offset);
-        self.interrupted = if offset == 0 { 0 } else { u128::MAX };
-    }
-}
-
-pub(super) struct Sources<'a> {
+pub(super) struct SourceFiles<'a> {
     folder: &'a OutputFolder,
-    /// The CPU of each ID. `None` where CPUs with different sinks share it.
-    cpus: BTreeMap<u8, Option<u32>>,
-    /// By ID and, for a shared ID, ring.
-    files: BTreeMap<(u8, Option<&'a str>), Source<'a>>,
+    sinks: Sinks,
+    first_rings: Vec<usize>,
+    /// By the first ring of the sink.
+    feeds: BTreeMap<usize, Feed>,
+    files: Vec<SourceFile<'a>>,
+    by_name: HashMap<String, usize>,
     undecodable: u64,
 }
 
-impl<'a> Sources<'a> {
-    /// `trace_ids` has the ID of each CPU, as far as known.
-    pub(super) fn new(folder: &'a OutputFolder, trace_ids: &BTreeMap<u32, u8>) -> Self {
-        let mut cpus = BTreeMap::new();
-        for (&cpu, &id) in trace_ids {
-            cpus.entry(id).and_modify(|only| *only = None).or_insert(Some(cpu));
+impl<'a> SourceFiles<'a> {
+    pub(super) fn new(folder: &'a OutputFolder, sinks: Sinks) -> Self {
+        let (first_rings, feeds, by_name) = (sinks.first_rings(), BTreeMap::new(), HashMap::new());
+        Self { folder, sinks, first_rings, feeds, files: Vec::new(), by_name, undecodable: 0 }
+    }
+
+    fn first_ring(&self, ring: usize) -> usize {
+        self.first_rings.get(ring).copied().unwrap_or(ring)
+    }
+
+    /// Trace is missing in a ring, and so for every source of its sink, in whichever ring that goes on.
+    pub(super) fn mark_gap(&mut self, ring: usize) {
+        let feed = self.feeds.entry(self.first_ring(ring)).or_default();
+        feed.has_had_gap = true;
+        feed.files.values().for_each(|&index| self.files[index].mark_gap());
+    }
+
+    pub(super) fn leave_out(&mut self, bytes: usize) {
+        self.undecodable += bytes as u64;
+    }
+
+    pub(super) fn write(&mut self, ring: usize, run: &Run) -> Result<()> {
+        let Some(id) = run.source() else {
+            self.leave_out(if run.id().is_none() { run.bytes().len() } else { 0 });
+            return Ok(());
+        };
+        let ring = self.first_ring(ring);
+        let feed = self.feeds.entry(ring).or_default();
+        if let Some(&index) = feed.files.get(&id) {
+            return self.files[index].write(run.bytes());
         }
-        Self { folder, cpus, files: BTreeMap::new(), undecodable: 0 }
-    }
-
-    /// Trace is missing in `frames`, which go on from this offset.
-    pub(super) fn mark_gap(&mut self, frames: &mut Frames<'a>, offset: u64) {
-        self.end(frames);
-        frames.deformatter.restart_at(offset);
-        frames.interrupted = u128::MAX;
-    }
-
-    pub(super) fn end(&mut self, frames: &Frames<'a>) {
-        self.undecodable += frames.deformatter.pending() as u64;
-    }
-
-    pub(super) fn feed(&mut self, frames: &mut Frames<'a>, mut bytes: &[u8]) -> Result<()> {
-        while let Some(event) = frames.deformatter.next(&mut bytes) {
-            let Event::Data(run) = event else {
-                frames.interrupted = u128::MAX;
-                continue;
-            };
-            if let Some(id) = run.source() {
-                let source = self.source(id, frames.name);
-                if frames.interrupted & (1 << id) != 0 {
-                    frames.interrupted &= !(1 << id);
-                    source.mark_gap();
-                }
-                source.write(run.bytes())?;
-            } else if run.id().is_none() {
-                self.undecodable += run.bytes().len() as u64;
-            }
+        let (name, cpu) = self.sinks.source(ring, id);
+        let index = *self.by_name.entry(name).or_insert_with_key(|name| {
+            self.files.push(SourceFile::new(
+                self.folder,
+                FileReport::new(name.clone(), cpu.map(Owner::Cpu), Some(id)),
+            ));
+            self.files.len() - 1
+        });
+        ensure!(index < MAX_SOURCES, "the trace has more than the limit of {MAX_SOURCES} CoreSight sources");
+        feed.files.insert(id, index);
+        if feed.has_had_gap {
+            self.files[index].mark_gap();
         }
-        Ok(())
+        self.files[index].write(run.bytes())
     }
 
-    fn source(&mut self, id: u8, ring: &'a str) -> &mut Source<'a> {
-        let cpu = self.cpus.get(&id).copied();
-        let ring = (cpu == Some(None)).then_some(ring);
-        self.files.entry((id, ring)).or_insert_with(|| {
-            let prefix = ring.map(|ring| format!("{ring}-")).unwrap_or_default();
-            let name = format!("{prefix}id-{id:#04x}.bin");
-            Source::new(self.folder, FileReport::new(name, cpu.flatten().map(Owner::Cpu), Some(id)))
-        })
-    }
-
-    pub(super) fn finish(self, report: &mut Report) -> Result<()> {
-        report.undecodable_bytes += self.undecodable;
-        for source in self.files.into_values() {
-            report.files.extend(source.finish()?);
-        }
+    pub(super) fn finish(self, extraction: &mut Extraction) -> Result<()> {
+        extraction.undecodable_bytes += self.undecodable;
+        let finished = self.files.into_iter().filter_map(|file| file.finish().transpose());
+        let mut files = finished.collect::<Result<Vec<_>>>()?;
+        files.sort_by_key(|file| (file.trace_id, file.cpu));
+        extraction.files.extend(files);
         Ok(())
     }
 }

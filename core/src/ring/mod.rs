@@ -113,8 +113,7 @@ impl Cursor {
     }
 }
 
-/// Copies as much as fits, and returns the rest of `to`.
-fn copy<'a>(from: &[u8], to: &'a mut [u8]) -> &'a mut [u8] {
+/// Copies as much as fits.
+fn copy(from: &[u8], to: &mut [u8]) {
     to.iter_mut().zip(from).for_each(|(to, from)| *to = *from);
-    to.get_mut(from.len()..).unwrap_or_default()
 }

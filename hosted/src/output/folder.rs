@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
@@ -63,6 +63,18 @@ impl OutputFolder {
 
     /// Makes all in the folder durable and gives it its name.
     pub fn commit(self) -> Result<()> {
+        self.try_commit()
+    }
+
+    /// As [`commit`](Self::commit), for what cannot be made again: after a failure it stays, and the error says where.
+    pub fn commit_or_keep(self) -> Result<()> {
+        let committed = self.try_commit();
+        committed.map_err(|error| {
+            anyhow!("{error:#}; what was written is kept in {}", shown(&self.scratch.keep()))
+        })
+    }
+
+    fn try_commit(&self) -> Result<()> {
         sync_tree(self.scratch.path()).map_err(|error| self.write_error(&error))?;
         // The user may have saved something there while the command ran.
         ensure_may_take(&self.destination, &self.is_ours)?;

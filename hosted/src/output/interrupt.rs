@@ -27,6 +27,7 @@ struct Obligations {
 
 static OBLIGATIONS: Mutex<Obligations> =
     Mutex::new(Obligations { scratch: Vec::new(), deferrals: 0, stops_gently: false, stop_requested: None });
+static WATCH_SIGNALS: Once = Once::new();
 /// The signal that came, or 0.
 static RECEIVED: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
@@ -35,6 +36,11 @@ pub fn survive_file_size_limit() {
     static ONCE: Once = Once::new();
     // Without the handler the process dies, which loses nothing either.
     ONCE.call_once(|| _ = flag::register(SIGXFSZ, Arc::new(AtomicBool::new(false))));
+}
+
+/// For a caller that handles SIGINT, SIGTERM and SIGHUP itself. Call it before any output is created.
+pub fn leave_signals_to_caller() {
+    WATCH_SIGNALS.call_once(|| {});
 }
 
 fn obligations() -> MutexGuard<'static, Obligations> {
@@ -46,9 +52,8 @@ pub(super) struct Deferred(());
 
 impl Deferred {
     pub(super) fn begin() -> Self {
-        static ONCE: Once = Once::new();
         // Without handlers a signal acts like a kill, which the outputs also survive.
-        ONCE.call_once(|| _ = watch_signals());
+        WATCH_SIGNALS.call_once(|| _ = watch_signals());
         obligations().deferrals += 1;
         Self(())
     }
@@ -143,6 +148,13 @@ impl Scratch {
 
     pub(super) fn path(&self) -> &Path {
         &self.0
+    }
+
+    /// Leaves whatever bears the name where it is.
+    pub(super) fn keep(mut self) -> PathBuf {
+        obligations().scratch.retain(|path| *path != self.0);
+        // The empty path names nothing to remove.
+        std::mem::take(&mut self.0)
     }
 }
 

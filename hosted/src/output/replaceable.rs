@@ -7,17 +7,18 @@ use std::path::Path;
 use ptcorr_core::perf_data;
 
 use crate::input::{MAIN_FILE, is_record_file, map_file};
+use crate::saved::VMS_FILE;
 
 /// What `perf record --kcore` saves, and `perf inject --guest-data` for each guest.
 const KERNEL_FOLDER: &str = "kcore_dir";
 const KERNEL_FILES: [&str; 3] = ["kcore", "kallsyms", "modules"];
 
-/// Whether the entry `inner` of `folder` is part of a recording as perf makes it. Names alone do not decide, since
+/// Whether the entry `inner` of `folder` is part of a recording as perf or `ptcorr record` makes it. Names alone do not decide, since
 /// `data` and `data.2024` are common ones.
 pub fn is_perfs(folder: &Path, inner: &Path, kind: FileType) -> bool {
     let names: Option<Vec<_>> = inner.iter().map(|name| name.to_str()).collect();
     let fits = match names.as_deref() {
-        Some([MAIN_FILE]) => kind.is_file(),
+        Some([MAIN_FILE | VMS_FILE]) => kind.is_file(),
         Some([name]) if is_record_file(name.as_ref()) => kind.is_file() && holds_records(&folder.join(name)),
         Some([name]) => kind.is_dir() && is_kernel_folder(name),
         Some([parent, name]) => kind.is_file() && is_kernel_folder(parent) && KERNEL_FILES.contains(name),

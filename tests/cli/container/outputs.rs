@@ -108,6 +108,20 @@ fn a_file_saved_while_the_command_runs_is_kept() {
 }
 
 #[test]
+fn what_cannot_be_made_again_survives_a_failed_commit() {
+    let sandbox = Sandbox::new();
+    let folder = OutputFolder::create(&sandbox.path("out"), None, false, |_, _| false).unwrap();
+    let recording = folder.unfinished_path().join("data");
+    fs::write(&recording, "precious").unwrap();
+    sandbox.write("out/late", b"another's");
+    assert_says(
+        &folder.commit_or_keep().unwrap_err().to_string(),
+        recording.parent().unwrap().to_str().unwrap(),
+    );
+    assert_eq!(fs::read(recording).unwrap(), b"precious");
+}
+
+#[test]
 fn man_pages_replace_other_contents_only_on_request() {
     let sandbox = Sandbox::new();
     sandbox.write("man1/ls.1", b"precious");
