@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use ptcorr_tests::outside::tool;
-use ptcorr_tests::sim::{Correlator, Named, Scenario, Simulation};
+use ptcorr_tests::sim::{Correlator, Named, Owner, Scenario, Simulation};
 use tempfile::TempDir;
 
 use crate::run::{ExpectStatus, ptcorr};
@@ -54,4 +54,18 @@ fn the_kvm_benchmark_is_mostly_timing_packets() {
     let dump = ptcorr().arg("dump").arg(&input).exits(0).stdout;
     let bytes_per = |packet| simulation.cpus[0].recorded.len() / dump.matches(packet).count();
     assert!((9..=14).contains(&bytes_per(" MTC ")) && bytes_per(" CYC ") == 3, "{}", bytes_per(" MTC "));
+}
+
+#[test]
+fn stamps_between_a_full_ring_and_the_next_psb_are_exact() {
+    let correlator = Correlator::Ptcorr(Path::new(env!("CARGO_BIN_EXE_ptcorr")));
+    let scenario =
+        Scenario { vms: 1, full_rings: 0.3, retimes: 0.3, psb_bytes: 16 << 10, ..Scenario::default() };
+    let simulation = Simulation::run(&scenario);
+    let trace = &simulation.cpus[0];
+    let follows_loss = |psb, offset| trace.losses.iter().any(|loss| (psb..offset).contains(loss));
+    let guests = trace.stamps.iter().filter(|stamp| stamp.owner == Owner::Guest);
+    assert!(guests.filter(|stamp| follows_loss(stamp.sync.unwrap(), stamp.offset)).count() > 3);
+    let score = correlator.score(&simulation, TempDir::new().unwrap().path()).unwrap();
+    assert!(score.is_exact(), "{score:?}");
 }

@@ -49,6 +49,12 @@ impl Cpu<'_> {
     }
 
     fn handle_exit(&mut self, vcpus: &mut [Vcpu<'_>]) {
+        let chance = self.scenario.full_rings;
+        if chance > 0.0 && self.scenario.snapshot_bytes == 0 && self.tracer.rng.f64() < chance {
+            self.tracer.fill_ring();
+            self.schedule(vcpus);
+            self.tracer.resume();
+        }
         self.tracer.spell(self.scenario.host_ticks);
         if self.tracer.rng.u8(..6) == 0 {
             self.tracer.move_to(None, false);

@@ -27,11 +27,10 @@ impl Tracer<'_> {
             }
         }
         if self.guest.is_none() && self.rng.f64() < scenario.pauses {
-            let (ip, packets) = (self.ip(), 2 * usize::from(self.in_context()));
-            self.emit(&[Packet::Fup(ip), Packet::TipPgd(Ip::SUPPRESSED)][..packets]);
+            let ip = self.ip();
+            self.switch_off(ip);
             self.skip(5000..200_000_000);
-            self.tell_time(0);
-            self.emit(&[Packet::TipPge(ip)][..packets / 2]);
+            self.switch_on(ip);
         }
         if self.in_context() && self.rng.f64() < scenario.overflows {
             self.overflow();
@@ -45,6 +44,36 @@ impl Tracer<'_> {
         if self.rng.f64() < scenario.damage {
             self.damage();
         }
+    }
+
+    fn switch_off(&mut self, ip: Ip) {
+        if self.in_context() {
+            self.emit(&[Packet::Fup(ip), Packet::TipPgd(Ip::SUPPRESSED)]);
+        }
+    }
+
+    fn switch_on(&mut self, ip: Ip) {
+        self.tell_time(0);
+        if self.in_context() {
+            self.emit(&[Packet::TipPge(ip)]);
+        }
+    }
+
+    /// The driver stops the trace until perf has emptied the ring. Follow it with [`resume`](Self::resume).
+    pub(super) fn fill_ring(&mut self) {
+        let ip = self.ip();
+        self.switch_off(ip);
+        // Out of context nothing was written since the last place where a buffer may end.
+        self.emit(&[Packet::Pad]);
+        self.trace.losses.push(self.trace.recorded.len());
+        self.allow_copy();
+        self.skip(50_000..3_000_000);
+    }
+
+    pub(super) fn resume(&mut self) {
+        self.skip(1000..50_000);
+        let ip = self.ip();
+        self.switch_on(ip);
     }
 
     fn overflow(&mut self) {

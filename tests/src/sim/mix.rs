@@ -65,6 +65,7 @@ impl Scenario {
             damage: sometimes(rng, 0.01, 0.05),
             skz84: mtc && one_in(rng, 5),
             other_errata: one_in(rng, 3),
+            full_rings: sometimes(rng, 0.05, 0.3),
         }
     }
 }

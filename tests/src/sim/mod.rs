@@ -81,6 +81,8 @@ pub struct CpuTrace {
     switches: Vec<(u64, (u32, u32))>,
     /// Lengths at which the trace may be copied out, each with the host TSC then.
     pauses: Vec<(usize, u64)>,
+    /// Those lengths at which the ring was full, so that trace is lost after them.
+    pub losses: Vec<usize>,
 }
 
 /// A finished run.
@@ -111,6 +113,7 @@ impl Simulation {
             };
             cpu.stamps.extend(more.stamps.iter().map(moved));
             cpu.damage.extend(more.damage.iter().copied().map(shift));
+            cpu.losses.extend(more.losses.iter().copied().map(shift));
             cpu.pauses.extend(more.pauses.iter().map(|(len, tsc)| (shift(*len), *tsc)));
             cpu.transitions.extend(&more.transitions);
             cpu.switches.extend(&more.switches);

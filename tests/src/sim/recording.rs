@@ -19,6 +19,8 @@ pub(super) struct Copied {
     pub(super) cpu: u32,
     pub(super) range: Range<usize>,
     pub(super) reference: u64,
+    /// Whether the ring was full at its start.
+    pub(super) lost_before: bool,
     pub(super) file_offset: usize,
 }
 
@@ -127,11 +129,20 @@ impl Simulation {
             match happening {
                 Happening::Switch { cpu, from, to } => writer.switch(cpu, tsc + delay, from, to),
                 Happening::Copy(copy) => {
-                    let stream = &self.cpus[copy.cpu as usize].recorded;
-                    let aux_offset = (earlier_runs * stream.len() + copy.range.start) as u64;
-                    let file_offset = writer
-                        .trace(copy.cpu, aux_offset, &stream[copy.range.clone()], tsc + delay)
-                        .expect("nothing is compressed");
+                    let CpuTrace { recorded, losses, .. } = &self.cpus[copy.cpu as usize];
+                    let aux_offset = (earlier_runs * recorded.len() + copy.range.start) as u64;
+                    let (trace, tsc) = (&recorded[copy.range.clone()], tsc + delay);
+                    if self.scenario.snapshot_bytes == 0 {
+                        writer.aux(
+                            copy.cpu,
+                            aux_offset,
+                            trace.len() as u64,
+                            losses.contains(&copy.range.end),
+                            tsc,
+                        );
+                    }
+                    let file_offset =
+                        writer.auxtrace(copy.cpu, aux_offset, trace, tsc).expect("nothing is compressed");
                     copies.push(Copied { file_offset, ..copy });
                 }
             }
@@ -146,9 +157,10 @@ impl Simulation {
         let mean = if window > 0 { window } else { self.scenario.buffer_bytes };
         let (mut copies, mut done, mut due) = (Vec::new(), 0, mean);
         for &(end, tsc) in &trace.pauses {
-            if end > done && (end >= due || end == trace.recorded.len()) {
+            if end > done && (end >= due || trace.losses.contains(&end) || end == trace.recorded.len()) {
                 let start = if window > 0 { end.saturating_sub(window) } else { done };
-                copies.push(Copied { cpu, range: start..end, reference: tsc + COPY_TICKS, file_offset: 0 });
+                let (reference, lost_before) = (tsc + COPY_TICKS, trace.losses.contains(&start));
+                copies.push(Copied { cpu, range: start..end, reference, lost_before, file_offset: 0 });
                 (done, due) = (end, end + rng.usize(mean / 3..mean * 3 / 2));
             }
         }
@@ -207,7 +219,7 @@ impl Recording {
         let buffer = |copy: &Copied| {
             let len = if self.snapshot { copy.range.len().next_multiple_of(8) } else { copy.range.len() };
             Buffer::new(&file[copy.file_offset..][..len], copy.cpu)
-                .with_flags(flags)
+                .with_flags(if copy.lost_before { BufferFlags::LOST_BEFORE } else { flags })
                 .with_reference(Some(copy.reference))
         };
         self.copies.iter().map(buffer).collect()

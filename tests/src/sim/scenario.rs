@@ -92,6 +92,9 @@ pub struct Scenario {
     pub sleeps: f64,
     /// The chance that the host switches tracing off.
     pub pauses: f64,
+    /// The chance, at each exit, that the ring fills. The trace resumes with no PSB, perhaps under another VMCS.
+    /// Snapshots and [`kvm`](super::kvm) runs have no such losses.
+    pub full_rings: f64,
     pub overflows: f64,
     pub pebs: f64,
     /// The chance of payloads that spell other packets.
@@ -134,6 +137,7 @@ impl Default for Scenario {
             retimes: 0.02,
             sleeps: 0.0,
             pauses: 0.0,
+            full_rings: 0.0,
             overflows: 0.0,
             pebs: 0.0,
             decoys: 0.0,
