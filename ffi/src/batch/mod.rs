@@ -1,4 +1,4 @@
-//! Correlating a whole recording.
+//! Correlating whole buffers of trace, from any container.
 
 pub mod results;
 mod workspace;
@@ -8,6 +8,7 @@ use core::ffi::c_void;
 use ptcorr_core::correlate::{
     self, Buffer, BufferFlags, ClockSlot, GivenOffset, GuestClock, Solution, Stamp,
 };
+use ptcorr_core::room::sort_by_key;
 
 use crate::args::{Growable, Out, array, read_sized, sized_array};
 use crate::config::{ptcorr_config, ptcorr_offset};
@@ -28,9 +29,9 @@ const DEFAULT_CLOCKS: usize = 1024;
 /// For the first guess at a workspace's size: half the shortest PSB period.
 const BYTES_PER_STAMP: usize = 1024;
 
-/// Some trace from one CPU or thread. Keep each queue's buffers together and in order.
+/// Some trace from one CPU or thread. Queues may be mixed, but each one's buffers must be in order.
 ///
-/// With no flags it continues the one before, even inside a packet, so leave perf's padding out.
+/// With no flags it continues the one before in its queue, even inside a packet, so leave perf's padding out.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct ptcorr_buffer {
@@ -63,7 +64,23 @@ pub struct ptcorr_batch {
 
 pub(crate) struct Batch {
     solution: Solution<'static>,
+    /// By queue, which is not the caller's order.
     buffers: &'static [Buffer<'static>],
+    /// For each of `buffers`, its queue and the caller's index.
+    order: &'static [(u64, usize)],
+    /// For each of the caller's indices, that in `buffers`.
+    slots: &'static [usize],
+}
+
+impl Batch {
+    /// The buffer with the caller's index.
+    fn buffer(&self, index: usize) -> Option<&Buffer<'static>> {
+        self.buffers.get(*self.slots.get(index)?)
+    }
+}
+
+fn callers_index(order: &[(u64, usize)], arranged: usize) -> u64 {
+    order.get(arranged).map_or(0, |(_, index)| *index as u64)
 }
 
 impl Storage for ptcorr_batch {
@@ -127,6 +144,8 @@ pub unsafe extern "C" fn ptcorr_batch_run(
         let clock_count = if clock_count == 0 { DEFAULT_CLOCKS } else { clock_count };
         let fixed = [
             room_for::<Buffer<'_>>(buffer_count),
+            room_for::<(u64, usize)>(buffer_count),
+            room_for::<usize>(buffer_count),
             room_for::<GivenOffset>(offset_count),
             room_for::<ClockSlot>(clock_count),
         ];
@@ -139,11 +158,23 @@ pub unsafe extern "C" fn ptcorr_batch_run(
             .fold(16_usize, |sum, buffer| sum.saturating_add(buffer.len / BYTES_PER_STAMP + 4));
         let parts = (
             workspace.take(buffer_count, Buffer::new(&[], 0)),
+            workspace.take(buffer_count, (0, 0)),
+            workspace.take(buffer_count, 0),
             workspace.take(offset_count, GivenOffset::new(None, GuestClock::new(0))),
             workspace.take(clock_count, ClockSlot::EMPTY),
         );
-        let (Some(arranged), Some(given), Some(clocks)) = parts else { return Err(ask_for(guess)) };
-        for (slot, buffer) in arranged.iter_mut().zip(buffers) {
+        let (Some(arranged), Some(order), Some(slots), Some(given), Some(clocks)) = parts else {
+            return Err(ask_for(guess));
+        };
+        for (place, (index, buffer)) in order.iter_mut().zip(buffers.clone().enumerate()) {
+            *place = (buffer.queue, index);
+        }
+        sort_by_key(order, |place| *place);
+        for (slot, (_, index)) in order.iter().enumerate() {
+            *slots.get_mut(*index).ok_or(PTCORR_E_RANGE)? = slot;
+        }
+        for (slot, buffer) in slots.iter().zip(buffers) {
+            let slot = arranged.get_mut(*slot).ok_or(PTCORR_E_RANGE)?;
             // SAFETY: the caller vouches for each buffer's bytes.
             *slot = unsafe { import_buffer(&buffer) }?;
         }
@@ -153,7 +184,7 @@ pub unsafe extern "C" fn ptcorr_batch_run(
 
         let on_damage = |buffer, offset, fault| {
             listener.tell(ptcorr_finding {
-                buffer: buffer as u64,
+                buffer: callers_index(order, buffer),
                 ..ptcorr_finding::damage(offset as u64, fault)
             })
         };
@@ -168,7 +199,7 @@ pub unsafe extern "C" fn ptcorr_batch_run(
         .map_err(|error| ask_for(error.needed))?;
         listener.status()?;
         // SAFETY: `clear` checked the pointer.
-        unsafe { state::init(batch, batch_size, Batch { solution, buffers: arranged }) }?;
+        unsafe { state::init(batch, batch_size, Batch { solution, buffers: arranged, order, slots }) }?;
         solution.contradiction().map_or(Ok(()), |_| Err(PTCORR_E_CONTRADICTED))
     })
 }

@@ -4,7 +4,7 @@ use core::ffi::c_void;
 
 use ptcorr_core::correlate::{Buffer, GuestClock, Stretch};
 
-use super::ptcorr_batch;
+use super::{callers_index, ptcorr_batch};
 use crate::args::{Growable, Out, SizedOut, array_mut};
 use crate::config::{PTCORR_ANY_VMCS, certainty_code};
 use crate::finding::{Listener, ptcorr_finding, ptcorr_finding_fn};
@@ -193,7 +193,7 @@ pub unsafe extern "C" fn ptcorr_batch_get_layout(
     status_of(|| {
         // SAFETY: the caller vouches for each pointer.
         let (batch, out) = unsafe { (state::get(batch)?, SizedOut::one(layout, layout_size)?) };
-        let buffer = batch.buffers.get(buffer).ok_or(PTCORR_E_RANGE)?;
+        let buffer = batch.buffer(buffer).ok_or(PTCORR_E_RANGE)?;
         let fresh = buffer.fresh();
         out.set(ptcorr_buffer_layout {
             fresh_start: fresh.start as u64,
@@ -216,7 +216,9 @@ pub unsafe extern "C" fn ptcorr_batch_visit(
     status_of(|| {
         // SAFETY: the caller vouches for the pointer and for the callback.
         let (batch, mut listener) = unsafe { (state::get(batch)?, Listener::new(callback, context)) };
-        for (buffer, bytes) in (0..).zip(batch.buffers) {
+        for (buffer, bytes) in
+            (0..u64::MAX).zip((0..batch.buffers.len()).filter_map(|index| batch.buffer(index)))
+        {
             batch
                 .solution
                 .patches(bytes)
@@ -225,8 +227,10 @@ pub unsafe extern "C" fn ptcorr_batch_visit(
         for (buffer, offset) in
             batch.solution.unsolved().filter_map(|position| Buffer::locate(batch.buffers, position))
         {
-            listener
-                .tell(ptcorr_finding { buffer: buffer as u64, ..ptcorr_finding::unsolved(offset as u64) });
+            listener.tell(ptcorr_finding {
+                buffer: callers_index(batch.order, buffer),
+                ..ptcorr_finding::unsolved(offset as u64)
+            });
         }
         listener.status()
     })
@@ -246,7 +250,7 @@ pub unsafe extern "C" fn ptcorr_batch_rewrite(
     status_of(|| {
         // SAFETY: the caller vouches for each pointer. Patches are made without reading the buffer.
         let (batch, bytes) = unsafe { (state::get(batch)?, array_mut(bytes, len)?) };
-        let buffer = batch.buffers.get(buffer).ok_or(PTCORR_E_RANGE)?;
+        let buffer = batch.buffer(buffer).ok_or(PTCORR_E_RANGE)?;
         if len < buffer.fresh().end {
             return Err(PTCORR_E_SIZE);
         }
