@@ -43,7 +43,7 @@
  *    2. The library's version.
  *    3. What the decoder and both kinds of correlation take: the configuration and known offsets.
  *    4. What correlation says about places in a trace.
- *    5. Correlating a whole recording.
+ *    5. Correlating whole buffers of trace, from any container.
  *    6. The short way in: a whole perf.data in memory.
  *    7. The instructions that ran, through host and guest.
  *    8. The single forward pass.
@@ -406,7 +406,7 @@ typedef struct ptcorr_finding {
 typedef int32_t (*ptcorr_finding_fn)(void *context, const struct ptcorr_finding *finding);
 
 /* ========================================================================================================
- * 5. Correlating a whole recording.
+ * 5. Correlating whole buffers of trace, from any container.
  * ======================================================================================================== */
 
 /**
@@ -425,9 +425,9 @@ typedef int32_t (*ptcorr_finding_fn)(void *context, const struct ptcorr_finding 
 #define PTCORR_BUFFER_PER_THREAD (1 << 2)
 
 /**
- * Some trace from one CPU or thread. Keep each queue's buffers together and in order.
+ * Some trace from one CPU or thread. Queues may be mixed, but each one's buffers must be in order.
  *
- * With no flags it continues the one before, even inside a packet, so leave perf's padding out.
+ * With no flags it continues the one before in its queue, even inside a packet, so leave perf's padding out.
  */
 typedef struct ptcorr_buffer {
     /**

@@ -19,7 +19,6 @@ impl Outcome {
         if correlation.summary.unsolved > 0 { Self::Unsolved } else { Self::Done }
     }
 
-    #[allow(dead_code)]
     pub(crate) fn of_correlated(correlated: &Correlated<'_>) -> Self {
         if correlated.summary().unsolved > 0 { Self::Unsolved } else { Self::Done }
     }

@@ -4,15 +4,15 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use ptcorr_hosted::correlation::{Correlation, Options, Source};
-use ptcorr_hosted::input::Recording;
+use ptcorr_core::recording::Correlated;
+use ptcorr_hosted::correlation::{Options, edits};
+use ptcorr_hosted::input::Input;
 use ptcorr_hosted::output::{InPlace, PatchedCopy, Start};
-use ptcorr_hosted::text::json_path;
 
 use crate::args::{CorrelationArgs, InputArg};
 use crate::outcome::{Outcome, Stdout};
 use crate::progress;
-use crate::report::Report;
+use crate::report::CorrelationReport;
 
 /// Rewrite guest timestamps to host time
 ///
@@ -43,11 +43,12 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> Result<Outcome> {
     let (report, outcome) = if args.in_place && !args.dry_run {
-        let ((mut report, outcome), undo_file) =
-            in_place(args.input.path(), &args.correlation.options(), |solved| {
-                (Report::new(solved, Some(args.input.path())), Outcome::of(solved))
+        let path = args.input.path();
+        let (mut report, outcome, undo_file) =
+            in_place(path, &args.correlation.options(), |input, correlated| {
+                CorrelationReport::new(input, correlated, Some(path))
             })?;
-        report.undo_file = undo_file.as_deref().map(json_path);
+        report.undo_file = undo_file;
         (report, outcome)
     } else {
         copy(args, args.output.as_deref().filter(|_| !args.dry_run))?
@@ -62,35 +63,35 @@ pub(crate) fn run(args: &Args) -> Result<Outcome> {
     if report.output.is_some() { Ok(outcome.print_after_writing(print)) } else { outcome.print(print) }
 }
 
-fn copy(args: &Args, output: Option<&Path>) -> Result<(Report, Outcome)> {
-    let options = args.correlation.options();
+fn copy(args: &Args, output: Option<&Path>) -> Result<(CorrelationReport, Outcome)> {
     let input = ptcorr_hosted::open(args.input.path())?;
-    let source = Source::timed(&input, &options.timing)?;
+    let recording = input.recording()?;
+    input.require_timed_intel_pt(&recording)?;
     let copy = output.map(|path| {
-        source.recording.as_ref().map(Recording::check_rewritable).transpose()?;
+        input.require_rewritable(&recording)?;
         PatchedCopy::create(path, &input, args.overwrite)
     });
     let copy = copy.transpose()?;
-    let solved = Correlation::of(source, &Options { report_only: copy.is_none(), ..options })?;
+    let correlated = input.correlate_recording(recording, &args.correlation.options())?;
+    let report = CorrelationReport::new(&input, &correlated, output)?;
     if let Some(copy) = copy {
-        let bar = progress::bar("Writing", solved.source.input.size());
-        copy.write(&input, &solved.edits(), |bytes| bar.inc(bytes))?;
+        let bar = progress::bar("Writing", input.size());
+        copy.write(&input, &edits(&correlated), |bytes| bar.inc(bytes))?;
     }
-    Ok((Report::new(&solved, output), Outcome::of(&solved)))
+    Ok((report, Outcome::of_correlated(&correlated)))
 }
 
-/// Rewrites a recording where it lies. Returns what `describe` makes of it, and the undo file.
+/// Rewrites a recording where it lies. Returns what `describe` makes of it, the outcome and the undo file.
 pub(super) fn in_place<T>(
     path: &Path,
     options: &Options,
-    describe: impl FnOnce(&Correlation<'_>) -> T,
-) -> Result<(T, Option<PathBuf>)> {
+    describe: impl FnOnce(&Input, &Correlated<'_>) -> Result<T>,
+) -> Result<(T, Outcome, Option<PathBuf>)> {
     let run = InPlace::begin(path, if options.offsets.is_empty() { Start::AsItIs } else { Start::Original })?;
-    let source = Source::timed(run.input(), &options.timing)?;
-    source.recording.as_ref().map(Recording::check_rewritable).transpose()?;
-    let solved = Correlation::of(source, options)?;
-    let (description, edits) = (describe(&solved), solved.edits());
-    let bar = progress::bar("Writing", solved.source.input.size());
-    drop(solved);
-    Ok((description, run.apply(&edits, |bytes| bar.inc(bytes))?))
+    let input = run.input();
+    let correlated = input.correlate(options)?;
+    input.require_rewritable(&correlated.recording)?;
+    let (description, edits) = (describe(input, &correlated)?, edits(&correlated));
+    let (outcome, bar) = (Outcome::of_correlated(&correlated), progress::bar("Writing", input.size()));
+    Ok((description, outcome, run.apply(&edits, |bytes| bar.inc(bytes))?))
 }

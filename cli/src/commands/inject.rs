@@ -6,7 +6,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use ptcorr_core::correlate::Certainty;
-use ptcorr_hosted::correlation::{Correlation, Options};
+use ptcorr_core::recording::Correlated;
+use ptcorr_hosted::input::{Input, blind_spots};
 use ptcorr_hosted::text::{counted, shown};
 
 use super::correlate::in_place;
@@ -42,17 +43,18 @@ fn parse_request(text: &str) -> Result<Request, String> {
 pub(crate) fn run(args: &Args) -> Result<Outcome> {
     let Request { dry_run, offsets } = &args.vm_time_correlation;
     let correlation = CorrelationArgs { offsets: vec![offsets.clone()], ..CorrelationArgs::default() };
-    let options = Options { report_only: *dry_run, ..correlation.options() };
-    let describe = |solved: &Correlation<'_>| (lines(solved), Outcome::of(solved));
-    let ((mut lines, outcome), undo_file) = if *dry_run {
-        (describe(&Correlation::new(&ptcorr_hosted::open(&args.input)?, &options)?), None)
+    let options = correlation.options();
+    let (mut lines, outcome, undo_file) = if *dry_run {
+        let input = ptcorr_hosted::open(&args.input)?;
+        let correlated = input.correlate(&options)?;
+        (lines(&input, &correlated), Outcome::of_correlated(&correlated), None)
     } else {
         let file = shown(&args.input);
         ensure!(
             args.force,
             "{file} would be changed in place; add --force, or use `ptcorr correlate {file} -o OUT`"
         );
-        in_place(&args.input, &options, describe)?
+        in_place(&args.input, &options, |input, correlated| Ok(lines(input, correlated)))?
     };
     lines
         .extend(undo_file.map(|undo| format!("# `ptcorr undo` restores the original from {}", shown(&undo))));
@@ -62,8 +64,8 @@ pub(crate) fn run(args: &Args) -> Result<Outcome> {
 }
 
 /// perf's lines, then comments on what they cannot express; `--offsets` reads it all.
-fn lines(solved: &Correlation<'_>) -> Vec<String> {
-    let stretches = solved.vms.iter().flat_map(|vm| &vm.stretches);
+fn lines(input: &Input, correlated: &Correlated<'_>) -> Vec<String> {
+    let stretches = correlated.solution.stretches();
     let clocks: BTreeSet<(u64, u64, bool, bool)> = stretches
         .filter_map(|stretch| {
             let clock = stretch.clock?;
@@ -83,9 +85,9 @@ fn lines(solved: &Correlation<'_>) -> Vec<String> {
             lines.extend(bounded.then(|| format!("# the offset of VMCS {vmcs:#x} is an estimate")));
         }
     }
-    let unsolved = solved.summary.unsolved;
+    let unsolved = correlated.summary().unsolved;
     lines.extend((unsolved > 0).then(|| format!("# {} could not be solved", counted(unsolved, "stamp"))));
-    let missing = solved.source.recording.iter().flat_map(|recording| &recording.missing);
+    let missing = input.missing(&correlated.recording).into_iter().chain(blind_spots(&correlated.recording));
     lines.extend(missing.map(|missing| format!("# {missing}")));
     lines
 }

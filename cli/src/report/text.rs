@@ -2,75 +2,21 @@
 
 use std::io::{self, Write};
 
-use indicatif::BinaryBytes;
-use ptcorr_core::correlate::{Certainty, GuestClock};
-use ptcorr_hosted::correlation::{Correlation, Source};
-use ptcorr_hosted::input::Owner;
-use ptcorr_hosted::text::{Hex, clock_text, counted};
+use ptcorr_core::correlate::Certainty;
+use ptcorr_core::recording::Owner;
+use ptcorr_hosted::text::{Escaped, Hex, clock_text, counted, shown};
 
-use super::{Report, StretchFacts, VmFacts};
+use super::CorrelationReport;
+use super::facts::{StretchFacts, VmFacts};
 
 /// Longer lists are cut; the JSON has them whole.
 const MAX_LINES: usize = 12;
 const MAX_VMS: usize = 64;
 const MAX_VCPUS: usize = 8;
 
-pub(super) fn contents(source: &Source<'_>) -> String {
-    let (size, queues) = (BinaryBytes(source.trace_bytes()), source.queues.len() as u64);
-    match source.queues.first().and_then(|queue| queue.owner) {
-        Some(Owner::Cpu(_)) => format!("{size} of Intel PT from {}", counted(queues, "CPU")),
-        Some(Owner::Thread(_)) => format!("{size} of Intel PT from {}", counted(queues, "thread")),
-        None => format!("{size} of raw Intel PT"),
-    }
-}
-
-/// A guest's rate as a multiple of the host's.
-pub(super) fn rate(clock: GuestClock) -> f64 {
-    clock.multiplier() as f64 / GuestClock::UNSCALED as f64
-}
-
-pub(super) fn notes(correlation: &Correlation<'_>) -> Vec<String> {
-    let Correlation { source, summary, .. } = correlation;
-    let stretches = || correlation.vms.iter().flat_map(|vm| &vm.stretches);
-    let any = |certainty| stretches().any(|stretch| stretch.certainty == certainty);
-    let inexact = summary.unsolved > 0 || summary.estimated > 0;
-    let fitted = stretches().any(|stretch| {
-        stretch.certainty == Certainty::Exact && stretch.clock.is_some_and(GuestClock::is_scaled)
-    });
-    let by_tma: u64 =
-        correlation.loose.iter().filter(|stretch| stretch.span.is_some()).map(|stretch| stretch.stamps).sum();
-    let mut notes = source.recording.as_ref().map(|recording| recording.missing.clone()).unwrap_or_default();
-    let mut note = |applies: bool, text: &str| notes.extend(applies.then(|| text.to_owned()));
-    note(
-        summary.needs_ratio && inexact,
-        "the trace has TMA packets; give --tsc-ctc and --mtc-period for exact times",
-    );
-    note(
-        !summary.needs_ratio && any(Certainty::Bounded) && summary.rewritten > 0,
-        "with no usable TMA an offset is an estimate, though time within its guest is exact; --offsets takes the true one",
-    );
-    note(
-        fitted,
-        "a scaled clock's offset and multiplier are fitted as a pair, and hold for this recording only",
-    );
-    note(
-        by_tma > 0,
-        &format!("{} got a time from the TMA alone, on no known clock", counted(by_tma, "stamp")),
-    );
-    note(summary.table_full, "the trace holds more distinct guest clocks than can be tracked");
-    note(
-        summary.is_already_correlated()
-            && correlation.has_given_offsets
-            && !any(Certainty::Given)
-            && !any(Certainty::Confirmed),
-        "the given offsets were not applied, since no guest stamp needs them",
-    );
-    notes
-}
-
-impl Report {
+impl CorrelationReport {
     pub(crate) fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
-        writeln!(out, "{}: {}", self.input, self.contents)?;
+        writeln!(out, "{}", self.title)?;
         list(out, &self.vms, MAX_VMS, write_vm)?;
         self.write_counts(out)?;
         self.write_damage(out)?;
@@ -117,7 +63,7 @@ impl Report {
         for damage in self.damage.iter().take(MAX_LINES) {
             let owner = damage.cpu.map(Owner::Cpu).or(damage.tid.map(Owner::Thread));
             let owner = owner.map(|owner| format!("{owner}, ")).unwrap_or_default();
-            let file = damage.file.as_deref().unwrap_or("file");
+            let file = Escaped(damage.file.as_deref().unwrap_or("file").as_bytes());
             let place = damage
                 .offset
                 .map_or_else(|| "compressed records".to_owned(), |offset| format!("{file} offset {offset}"));
@@ -128,7 +74,10 @@ impl Report {
 
     fn write_result(&self, out: &mut impl Write) -> io::Result<()> {
         let changes = self.stamps.rewritten + self.mended_tmas > 0;
-        if self.already_correlated && self.stamps.estimated > 0 {
+        let guests_stamps = self.stamps.left_alone - self.stamps.host + self.stamps.unsolved;
+        if self.has_blind_spots && !changes && guests_stamps == 0 {
+            writeln!(out, "No guest time shows in what could be read, but that is not all that ran.")?;
+        } else if self.already_correlated && self.stamps.estimated > 0 {
             writeln!(
                 out,
                 "This trace is already correlated, as far as it shows: every stamp is in order as it stands."
@@ -138,25 +87,22 @@ impl Report {
         } else if !changes && self.stamps.unsolved == 0 {
             writeln!(out, "This trace holds no guest time.")?;
         }
-        match (&self.output, &self.undo_file) {
+        match (self.output.as_deref().map(shown), self.undo_file.as_deref().map(shown)) {
             (Some(output), Some(undo)) => {
                 writeln!(out, "Rewrote {output} in place. `ptcorr undo` restores it from {undo}.")?
             }
             (Some(output), None) if changes => writeln!(out, "Wrote {output}.")?,
-            (Some(output), None) if *output != self.input => {
-                writeln!(out, "Wrote {output}, an unchanged copy.")?
-            }
+            (Some(output), None) if !self.is_in_place => writeln!(out, "Wrote {output}, an unchanged copy.")?,
             (None, _) if changes => writeln!(out, "Nothing was written: -o OUT writes the corrected trace.")?,
             _ => {}
         }
         if self.next_steps.is_empty() {
             return Ok(());
         }
-        writeln!(
-            out,
-            "\nNext, add each guest's own recording, FILE. The trace does not show an offset's top byte;"
-        )?;
-        writeln!(out, "it is sign-extended here, and KVM's debugfs has the whole value.")?;
+        writeln!(out, "\nNext, add each guest's own recording, FILE.")?;
+        if self.next_steps.iter().any(|step| step.contains(",OFFSET")) {
+            writeln!(out, "The trace does not prove OFFSET: take it from tsc-offset in KVM's debugfs.")?;
+        }
         list(out, &self.next_steps, MAX_VMS, |out, step| writeln!(out, "  {step}"))
     }
 }
@@ -168,7 +114,7 @@ fn write_vm<W: Write>(out: &mut W, vm: &VmFacts) -> io::Result<()> {
     list(out, &vm.stretches, MAX_LINES, |out, row| {
         write!(out, "  offset {}", clock_text(row.clock))?;
         if row.clock.is_scaled() {
-            write!(out, " (rate {:.6})", rate(row.clock))?;
+            write!(out, " (rate {:.6})", row.rate())?;
         }
         write!(out, ", {}, {}", certainty(row), counted(row.stamps, "stamp"))?;
         match row.nanoseconds.filter(|_| changes) {
@@ -186,9 +132,10 @@ fn write_vm<W: Write>(out: &mut W, vm: &VmFacts) -> io::Result<()> {
 fn certainty(row: &StretchFacts) -> String {
     match (row.interval, row.certainty) {
         (Some([least, greatest]), _) => format!("bounded to {least}..{greatest}"),
-        (None, "confirmed") => "given and confirmed exact".to_owned(),
-        (None, "given") => "given, not checked against a TMA".to_owned(),
-        (None, certainty) => certainty.to_owned(),
+        (None, Certainty::Confirmed) => "given and confirmed exact".to_owned(),
+        (None, Certainty::Given) => "given, not checked against a TMA".to_owned(),
+        (None, Certainty::Exact) => "exact".to_owned(),
+        (None, _) => "bounded".to_owned(),
     }
 }
 
@@ -197,12 +144,12 @@ fn seconds(nanoseconds: u64) -> String {
 }
 
 fn vcpus(vcpus: &[Hex]) -> String {
-    let shown: Vec<String> = vcpus.iter().take(MAX_VCPUS).map(Hex::to_string).collect();
+    let first: Vec<String> = vcpus.iter().take(MAX_VCPUS).map(Hex::to_string).collect();
     match vcpus.len() {
         0 => "an unknown vCPU".to_owned(),
-        1 => format!("vCPU {}", shown[0]),
-        2..=MAX_VCPUS => format!("vCPUs {}", shown.join(", ")),
-        count => format!("vCPUs {} and {} more", shown.join(", "), count - MAX_VCPUS),
+        1 => format!("vCPU {}", first[0]),
+        2..=MAX_VCPUS => format!("vCPUs {}", first.join(", ")),
+        count => format!("vCPUs {} and {} more", first.join(", "), count - MAX_VCPUS),
     }
 }
 
@@ -216,6 +163,6 @@ fn list<W: Write, T>(
     more(out, items.len(), most)
 }
 
-fn more(out: &mut impl Write, count: usize, shown: usize) -> io::Result<()> {
-    if count > shown { writeln!(out, "  and {} more; see --json", count - shown) } else { Ok(()) }
+fn more(out: &mut impl Write, count: usize, listed: usize) -> io::Result<()> {
+    if count > listed { writeln!(out, "  and {} more; see --json", count - listed) } else { Ok(()) }
 }

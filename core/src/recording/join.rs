@@ -8,8 +8,10 @@ use crate::snapshot::MAX_PADDING;
 
 /// What the AUX records say about the rings.
 pub(super) struct RingNotes<'a> {
-    /// For each queue, the AUX offset after its last byte.
-    ends: &'a [u64],
+    /// For each queue, the AUX offset after its last byte, and whether the ring was full there.
+    ends: &'a [(u64, bool)],
+    /// How many records only say again that a ring is still full.
+    pub(super) still_full: u64,
     /// The queue and AUX offset of each place where trace is missing, sorted.
     losses: &'a [(usize, u64)],
 }
@@ -23,7 +25,8 @@ impl<'a> RingNotes<'a> {
         lossy: AuxFlags,
         room: &impl Room<'a>,
     ) -> Result<Self, Error> {
-        let (ends, mut losses) = (room.lend(queues.len(), 0)?, List::default());
+        let (ends, mut losses) = (room.lend(queues.len(), (0, false))?, List::default());
+        let mut still_full = 0;
         let ring_of = |owner: Option<Owner>| {
             let index = queues.partition_point(|queue| (queue.owner, !queue.overlapping) < (owner, true));
             queues.get(index).filter(|queue| queue.owner == owner).map(|_| index)
@@ -35,12 +38,15 @@ impl<'a> RingNotes<'a> {
                 None => ring_of(entry.id.cpu.map(Owner::Cpu))
                     .or_else(|| ring_of(entry.id.task.map(|task| Owner::Thread(task.tid)))),
             };
-            let Some((queue, end)) = queue.and_then(|queue| Some((queue, ends.get_mut(queue)?))) else {
+            let Some((queue, (end, is_full))) = queue.and_then(|queue| Some((queue, ends.get_mut(queue)?)))
+            else {
                 continue;
             };
             if aux.flags.contains(AuxFlags::OVERWRITE) || entry.is_from_guest() {
                 continue;
             }
+            let was_full = core::mem::replace(is_full, aux.flags.contains(AuxFlags::TRUNCATED));
+            still_full += u64::from(was_full && *is_full && aux.size == 0);
             *end = aux.offset.wrapping_add(aux.size);
             if aux.flags.intersects(lossy) && losses.last() != Some(&(queue, *end)) {
                 if losses.len() == MAX_BUFFERS {
@@ -50,11 +56,11 @@ impl<'a> RingNotes<'a> {
             }
         }
         sort_by_key(&mut losses, |loss| *loss);
-        Ok(Self { ends, losses: losses.into_slice() })
+        Ok(Self { ends, still_full, losses: losses.into_slice() })
     }
 
     pub(super) const fn bytes_for(queues: usize, losses: usize) -> usize {
-        bytes_for::<u64>(queues).saturating_add(List::<(usize, u64)>::bytes_for(losses))
+        bytes_for::<(u64, bool)>(queues).saturating_add(List::<(usize, u64)>::bytes_for(losses))
     }
 
     /// Joining adds at most this many buffers.
@@ -64,7 +70,7 @@ impl<'a> RingNotes<'a> {
 
     /// Passes on the buffers of the queue with this index, trimmed, and split at each loss. None is empty.
     pub(super) fn join<'t>(&self, queue: usize, saved: &[Saved<'t>], mut keep: impl FnMut(Part<'t>)) {
-        let ring_end = self.ends.get(queue).copied().unwrap_or(0);
+        let ring_end = self.ends.get(queue).map_or(0, |(end, _)| *end);
         let own = self.losses.get(self.losses.partition_point(|(other, _)| *other < queue)..);
         let own = own.unwrap_or_default().iter().take_while(|(other, _)| *other == queue);
         // Each loss is used once, so that offsets that repeat cannot multiply the buffers.

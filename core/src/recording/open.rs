@@ -90,6 +90,7 @@ impl<'a> Recording<'a> {
         let queues =
             sort_into_queues(&mut survey.saved, data.has_several_files(), snapshot, time_conv, room)?;
         let notes = RingNotes::read(&data, &survey.id_index, queues, lossy, room)?;
+        survey.losses.full_ring = survey.losses.full_ring.saturating_sub(notes.still_full);
         let (queues, parts) = join_rings(queues, &survey.saved, &notes, room)?;
 
         let mut recording = Self {

@@ -1,7 +1,8 @@
 //! Driving core's correlation for an [`Input`].
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use ptcorr_core::correlate::Contradiction;
+use ptcorr_core::guests::Roster;
 use ptcorr_core::recording::{Correlated, Error, Place, Recording};
 use ptcorr_core::room::Room;
 
@@ -58,6 +59,12 @@ impl Input {
             self.name()
         );
         Ok(correlated)
+    }
+
+    /// The VMs that have timestamps, numbered as everywhere else. It decodes no trace.
+    pub fn roster<'a>(&'a self, correlated: &Correlated<'a>) -> Result<Roster<'a>> {
+        Roster::new(correlated, &self.room(None))
+            .with_context(|| format!("cannot list the VMs of {}", self.name()))
     }
 }
 

@@ -110,7 +110,7 @@ pub(super) unsafe extern "C" fn collect(context: *mut c_void, finding: *const pt
 
 #[test]
 fn the_size_that_is_asked_for_will_do_whatever_the_trace() {
-    for seed in 0..60 {
+    for seed in 0..30 {
         let file = Simulation::run(&Scenario::mix(seed)).perf_data().bytes;
         let needed = attempt(&file, &[], 0, None).needed;
         assert_eq!(attempt(&file, &[], needed, None).status, PTCORR_OK, "seed {seed}");

@@ -67,7 +67,7 @@ fn snapshots(trace: &[u8], windows: &[(usize, usize)]) -> Vec<Vec<u8>> {
 #[test]
 fn each_byte_of_overlapping_snapshots_comes_once() {
     let trace = stream(2000);
-    let found = snapshots(&trace, &[(0, 403), (200, 800), (1000, 1401), (1100, 1600)]);
+    let found = snapshots(&trace, &[(0, 403), (200, 800), (1000, 1401), (1104, 1600)]);
     assert_eq!(found, [&trace[..800], &trace[1000..1600]]);
 }
 

@@ -1,10 +1,12 @@
 //! What `info` says of a perf.data. The field names are its JSON, and texts from the recording are already escaped.
 
-use anyhow::Result;
+use std::collections::BTreeMap;
+
 use ptcorr_core::perf_data::{
     Arch, Attr, Body, ByteOrder, Completeness, EtmKind, Feature, PtConfig, RecordKind, SampleType,
 };
-use ptcorr_hosted::input::{Owner, Place, Queue, Recording, Trace};
+use ptcorr_core::recording::{Owner, PerfData, Place, Queue, Recording, TraceKind};
+use ptcorr_hosted::input::Input;
 use ptcorr_hosted::text::{Escaped, Hex};
 use serde::Serialize;
 
@@ -13,20 +15,20 @@ pub(super) struct Facts {
     pub(super) form: &'static str,
     pub(super) byte_order: &'static str,
     pub(super) compressed: bool,
-    pub(super) machine: Machine,
+    pub(super) machine: MachineFacts,
     pub(super) records: u64,
     pub(super) lost_records: u64,
     pub(super) time: Option<TimeRange>,
-    pub(super) events: Vec<Event>,
+    pub(super) events: Vec<EventFacts>,
     pub(super) trace: Option<TraceFacts>,
     pub(super) queues: Vec<QueueFacts>,
-    /// How many AUX records flag lost trace.
+    /// How often AUX records flag lost trace.
     pub(super) trace_losses: u64,
     pub(super) missing: Vec<String>,
 }
 
 #[derive(Serialize)]
-pub(super) struct Machine {
+pub(super) struct MachineFacts {
     pub(super) hostname: Option<String>,
     pub(super) os_release: Option<String>,
     pub(super) arch: Option<String>,
@@ -46,7 +48,7 @@ pub(super) struct TimeRange {
 }
 
 #[derive(Serialize)]
-pub(super) struct Event {
+pub(super) struct EventFacts {
     pub(super) name: Option<String>,
     #[serde(rename = "type")]
     pub(super) pmu_type: u32,
@@ -69,7 +71,7 @@ pub(super) enum TraceFacts {
     #[serde(rename = "coresight")]
     CoreSight {
         snapshot: bool,
-        sources: Vec<Source>,
+        sources: Vec<TraceUnitFacts>,
     },
     Other {
         auxtrace_type: u32,
@@ -96,7 +98,7 @@ pub(super) struct IntelPt {
 }
 
 #[derive(Serialize)]
-pub(super) struct Source {
+pub(super) struct TraceUnitFacts {
     pub(super) cpu: u32,
     pub(super) kind: &'static str,
     pub(super) trace_id: u8,
@@ -118,20 +120,16 @@ pub(super) struct QueueFacts {
 }
 
 impl Facts {
-    pub(super) fn gather(recording: &Recording<'_>) -> Result<Self> {
-        let (data, input) = (&recording.data, recording.data.input);
-        let (mut records, mut lost_records, mut compressed) = (0, 0u64, false);
-        let mut samples = vec![0; data.attrs.len()];
-        data.walk(|entry| {
-            match (entry.record.body(), entry.event) {
-                (Ok(Body::Compressed(_)), _) => compressed = true,
-                (Ok(Body::Lost(count)), _) => lost_records = lost_records.saturating_add(count),
-                (_, Some((event, _))) if entry.record.kind() == RecordKind::SAMPLE => samples[event] += 1,
+    pub(super) fn gather(input: &Input, recording: &Recording<'_>, data: &PerfData<'_>) -> Self {
+        let (mut records, mut compressed, mut samples) = (0, false, vec![0; data.attrs.len()]);
+        for entry in data.entries() {
+            match (entry.record.kind(), entry.event) {
+                (RecordKind::COMPRESSED | RecordKind::COMPRESSED2, _) => compressed = true,
+                (RecordKind::SAMPLE, Some((event, _))) => samples[event] += 1,
                 _ => {}
             }
             records += 1;
-            Ok(())
-        })?;
+        }
 
         let arch = data.feature_text(Feature::ARCH).and_then(Arch::parse);
         let mut names = data.header.feature(Feature::EVENT_DESC).into_iter().flat_map(|it| it.event_names());
@@ -139,8 +137,8 @@ impl Facts {
             .attrs
             .iter()
             .zip(samples)
-            .map(|(attr, samples)| Event::new(attr, names.next(), arch, samples));
-        Ok(Self {
+            .map(|(attr, samples)| EventFacts::new(attr, names.next(), arch, samples));
+        Self {
             form: match data.header.completeness() {
                 _ if input.is_folder() => "folder",
                 Completeness::Pipe => "pipe",
@@ -152,18 +150,18 @@ impl Facts {
                 "little-endian"
             },
             compressed,
-            machine: Machine::new(recording),
+            machine: MachineFacts::new(recording, data),
             records,
-            lost_records,
+            lost_records: recording.losses.records,
             time: recording
                 .time_range
                 .map(|(first, last)| TimeRange { first_ns: Hex(first), last_ns: Hex(last) }),
             events: events.collect(),
             trace: TraceFacts::new(recording),
-            queues: recording.queues.iter().map(QueueFacts::new).collect(),
-            trace_losses: recording.losses,
-            missing: recording.missing.clone(),
-        })
+            queues: recording.queues.iter().filter_map(|queue| QueueFacts::new(recording, queue)).collect(),
+            trace_losses: recording.losses.full_ring + recording.losses.collisions,
+            missing: input.missing(recording),
+        }
     }
 }
 
@@ -173,10 +171,9 @@ fn escaped(text: &[u8]) -> String {
     format!("{}{}", Escaped(&text[..text.len().min(LONGEST)]), if text.len() > LONGEST { "..." } else { "" })
 }
 
-impl Machine {
-    fn new(recording: &Recording<'_>) -> Self {
+impl MachineFacts {
+    fn new(recording: &Recording<'_>, data: &PerfData<'_>) -> Self {
         const MOST_ARGUMENTS: usize = 1024;
-        let data = &recording.data;
         let text = |id| data.feature_text(id).filter(|text| !text.is_empty()).map(escaped);
         let command = data.header.feature(Feature::CMDLINE).into_iter().flat_map(|it| it.texts());
         Self {
@@ -193,7 +190,7 @@ impl Machine {
     }
 }
 
-impl Event {
+impl EventFacts {
     fn new(attr: &Attr, name: Option<&[u8]>, arch: Option<Arch>, samples: u64) -> Self {
         let set_bits = |mask: u64| (0..u64::BITS).filter(move |bit| mask >> bit & 1 != 0);
         let registers = |field, mask| {
@@ -225,11 +222,11 @@ impl Event {
 impl TraceFacts {
     fn new(recording: &Recording<'_>) -> Option<Self> {
         Some(match &recording.trace {
-            Trace::None => return None,
-            Trace::IntelPt { config, info } => Self::IntelPt(IntelPt::new(config, info.filter())),
-            Trace::CoreSight(info) => {
-                let trace_ids = recording.coresight_trace_ids();
-                let sources = info.sources().map(|source| Source {
+            TraceKind::None | TraceKind::Raw => return None,
+            TraceKind::IntelPt { config, info } => Self::IntelPt(IntelPt::new(config, info.filter())),
+            TraceKind::CoreSight(info) => {
+                let trace_ids = assigned_trace_ids(recording);
+                let sources = info.sources().map(|source| TraceUnitFacts {
                     cpu: source.cpu,
                     kind: match source.kind {
                         EtmKind::Etm3 => "ETMv3",
@@ -237,11 +234,11 @@ impl TraceFacts {
                         EtmKind::Ete => "ETE",
                         _ => "unknown",
                     },
-                    trace_id: trace_ids[&source.cpu],
+                    trace_id: trace_ids.get(&source.cpu).copied().unwrap_or(source.trace_id),
                 });
                 Self::CoreSight { snapshot: info.snapshot, sources: sources.collect() }
             }
-            Trace::Other(kind) => Self::Other { auxtrace_type: *kind },
+            TraceKind::Other(kind) => Self::Other { auxtrace_type: *kind },
         })
     }
 }
@@ -269,22 +266,34 @@ impl IntelPt {
 }
 
 impl QueueFacts {
-    fn new(queue: &Queue<'_>) -> Self {
-        let (cpu, tid) = match queue.owner {
+    fn new(recording: &Recording<'_>, queue: &Queue) -> Option<Self> {
+        let (cpu, tid) = match queue.owner? {
             Owner::Cpu(cpu) => (Some(cpu), None),
             Owner::Thread(tid) => (None, Some(tid.cast_signed())),
         };
-        let buffers = || queue.buffers.iter();
-        Self {
-            owner: queue.owner,
+        let parts = || recording.parts[queue.buffers.clone()].iter();
+        Some(Self {
+            owner: queue.owner?,
             cpu,
             tid,
             buffers: queue.buffers.len() as u64,
-            bytes: buffers().map(|buffer| buffer.bytes.len() as u64).sum(),
+            bytes: recording.buffers[queue.buffers.clone()]
+                .iter()
+                .map(|buffer| buffer.bytes().len() as u64)
+                .sum(),
             overlapping: queue.overlapping,
-            gaps: buffers().filter(|buffer| buffer.lost_before).count() as u64,
-            cut: buffers().any(|buffer| buffer.cut),
-            compressed: buffers().any(|buffer| buffer.place == Place::Compressed),
-        }
+            gaps: parts().filter(|part| part.gap_before && !queue.overlapping).count() as u64,
+            cut: parts().any(|part| part.cut),
+            compressed: parts().any(|part| part.place == Place::Compressed),
+        })
     }
+}
+
+/// The trace IDs that the kernel handed out to CPUs, which replace those of the header.
+fn assigned_trace_ids(recording: &Recording<'_>) -> BTreeMap<u32, u8> {
+    let ids = recording.sideband(|kind| kind == RecordKind::AUX_OUTPUT_HW_ID).filter_map(|entry| {
+        let Ok(Body::HardwareId(id)) = entry.record.body() else { return None };
+        entry.id.cpu.or_else(|| recording.indexed(&entry)?.cpu).zip(id.coresight_trace_id())
+    });
+    ids.collect()
 }

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use ptcorr_hosted::correlation::Correlation;
+use anyhow::Result;
+use ptcorr_core::recording::Correlated;
+use ptcorr_hosted::input::{Input, blind_spots};
 use ptcorr_hosted::text::counted;
 use serde::Serialize;
 
@@ -18,6 +20,8 @@ enum Verdict {
     Absent,
     /// The trace has no stamps.
     Untimed,
+    /// The trace has no PSB to start decoding at.
+    Unreadable,
 }
 
 #[derive(Serialize)]
@@ -27,21 +31,35 @@ pub(super) struct GuestTime {
     host_time_stamps: u64,
     guest_time_stamps: u64,
     unsolved_stamps: u64,
+    /// Of the guests' stamps, those whose host time is an estimate.
+    estimated_stamps: u64,
+    /// No stamp is a guest's, but some of what ran is not in the trace.
+    #[serde(skip)]
+    may_miss_guests: bool,
 }
 
 impl GuestTime {
-    pub(super) fn new(solved: &Correlation<'_>) -> Self {
-        let summary = &solved.summary;
+    pub(super) fn new(input: &Input, correlated: &Correlated<'_>) -> Result<Self> {
+        let summary = correlated.summary();
         let host_time_stamps = summary.host + summary.unchanged;
         let verdict = match (summary.rewritten, summary.unsolved, host_time_stamps) {
             (1.., ..) => Verdict::Present,
             (_, 1.., _) => Verdict::Possible,
+            (.., 0) if !correlated.recording.has_psb() => Verdict::Unreadable,
             (.., 0) => Verdict::Untimed,
             _ if summary.saw_guest => Verdict::Correlated,
             _ => Verdict::Absent,
         };
         let (guest_time_stamps, unsolved_stamps) = (summary.rewritten, summary.unsolved);
-        Self { verdict, vms: solved.vms.len() as u64, host_time_stamps, guest_time_stamps, unsolved_stamps }
+        Ok(Self {
+            verdict,
+            vms: input.roster(correlated)?.vms().count() as u64,
+            host_time_stamps,
+            guest_time_stamps,
+            unsolved_stamps,
+            estimated_stamps: summary.estimated,
+            may_miss_guests: summary.unchanged == 0 && !blind_spots(&correlated.recording).is_empty(),
+        })
     }
 }
 
@@ -55,6 +73,15 @@ impl fmt::Display for GuestTime {
             Verdict::Possible => {
                 write!(f, "perhaps, in {} of {all}; `ptcorr correlate` says more", self.unsolved_stamps)
             }
+            Verdict::Correlated if self.estimated_stamps > 0 => write!(
+                f,
+                "none that shows, but only an estimate puts {} of {all} in host time",
+                self.estimated_stamps
+            ),
+            Verdict::Correlated | Verdict::Absent if self.may_miss_guests => {
+                write!(f, "none in what could be read ({all}), but that is not all that ran")
+            }
+            Verdict::Unreadable => write!(f, "unknown: the trace has no PSB to start decoding at"),
             Verdict::Correlated => write!(f, "no: guests ran, but the trace is in host time ({all})"),
             Verdict::Absent => write!(f, "no: the trace shows no guest ({all})"),
             Verdict::Untimed => write!(f, "no: the trace has no timestamps"),

@@ -2,80 +2,47 @@
 
 mod facts;
 mod guest_time;
-mod report;
+mod summary;
+mod text;
 
-use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
+use std::io::Write;
 
 use anyhow::Result;
-use ptcorr_hosted::correlation::{Correlation, Options, Source, is_raw_pt};
-use ptcorr_hosted::input::{Input, Recording};
-use serde::Serialize;
+use ptcorr_hosted::correlation::Options;
+use ptcorr_hosted::input::is_raw_pt;
 
-use self::facts::Facts;
-use self::guest_time::GuestTime;
+use self::summary::Info;
 use crate::activity::pkvm_info;
-use crate::args::CorrelationArgs;
+use crate::args::{CorrelationArgs, InputArg};
 use crate::outcome::Outcome;
+
+const INPUTS: &str =
+    "A perf.data file or folder, a raw Intel PT stream, a pKVM trace, or - for standard input";
 
 /// Say what a recording is: its machine, events, trace, and whether it holds guest time
 #[derive(clap::Args)]
+#[command(mut_arg("input", |arg| arg.help(INPUTS)))]
 pub(crate) struct Args {
-    /// A perf.data, a folder that perf recorded, a raw Intel PT stream, or - for standard input
-    #[arg(value_name = "IN")]
-    input: PathBuf,
+    #[command(flatten)]
+    input: InputArg,
 
     /// Report as JSON
     #[arg(long)]
     json: bool,
 }
 
-#[derive(Serialize)]
-struct Info {
-    input: String,
-    bytes: u64,
-    /// `None` for a raw stream.
-    #[serde(flatten)]
-    perf_data: Option<Facts>,
-    /// `None` without Intel PT trace.
-    guest_time: Option<GuestTime>,
-}
-
-impl Info {
-    fn gather(input: &Input) -> Result<Self> {
-        let options =
-            Options { allow_untimed: true, report_only: true, ..CorrelationArgs::default().options() };
-        let (perf_data, source) = if input.is_perf_data() {
-            let recording = Recording::new(input)?;
-            let (facts, has_pt) = (Facts::gather(&recording)?, recording.intel_pt().is_ok());
-            (Some(facts), has_pt.then(|| Source::from_recording(recording)).transpose()?)
-        } else {
-            (None, Some(Source::new(input, &options.timing)?))
-        };
-        let solved = source.map(|source| Correlation::of(source, &options)).transpose()?;
-        Ok(Self {
-            input: input.name(),
-            bytes: input.size(),
-            perf_data,
-            guest_time: solved.as_ref().map(GuestTime::new),
-        })
-    }
-}
-
 pub(crate) fn run(args: &Args) -> Result<Outcome> {
-    let input = ptcorr_hosted::open(&args.input)?;
-    let mut out = BufWriter::new(io::stdout().lock());
-    if !input.is_perf_data() && !is_raw_pt(input.bytes()) && pkvm_info(&input, args.json, &mut out)? {
-        out.flush()?;
-        return Ok(Outcome::Done);
-    }
-    let info = Info::gather(&input)?;
-    if args.json {
-        serde_json::to_writer_pretty(&mut out, &info)?;
-        writeln!(out)?;
-    } else {
-        report::write(&info, &mut out)?;
-    }
-    out.flush()?;
-    Ok(Outcome::Done)
+    let input = ptcorr_hosted::open(args.input.path())?;
+    Outcome::Done.print(|out| {
+        if !input.is_perf_data() && !is_raw_pt(input.bytes()) && pkvm_info(&input, args.json, out)? {
+            return Ok(());
+        }
+        let info =
+            Info::gather(&input, &Options { allow_untimed: true, ..CorrelationArgs::default().options() })?;
+        if args.json {
+            serde_json::to_writer_pretty(&mut *out, &info)?;
+            return Ok(writeln!(out)?);
+        }
+        Ok(text::write(&info, out)?)
+    })
 }

@@ -5,11 +5,11 @@ use std::io::{self, Write};
 use indicatif::HumanBytes;
 use ptcorr_hosted::text::counted;
 
-use super::Info;
-use super::facts::{Event, Facts, IntelPt, Machine, QueueFacts, TraceFacts};
+use super::facts::{EventFacts, Facts, IntelPt, MachineFacts, QueueFacts, TraceFacts};
+use super::summary::{Info, TraceSpan};
 
 pub(super) fn write(info: &Info, out: &mut impl Write) -> io::Result<()> {
-    let (input, size) = (&info.input, HumanBytes(info.bytes));
+    let (input, size) = (&info.name, HumanBytes(info.bytes));
     match &info.perf_data {
         Some(facts @ Facts { form, byte_order, .. }) => {
             let compressed = if facts.compressed { ", compressed" } else { "" };
@@ -18,12 +18,26 @@ pub(super) fn write(info: &Info, out: &mut impl Write) -> io::Result<()> {
         }
         None => writeln!(out, "{input}: raw Intel PT stream, {size}")?,
     }
+    line("Traced", [info.trace_span.as_ref().map(span)], out)?;
+    info.notes.iter().try_for_each(|note| line("Note", [Some(note.clone())], out))?;
     line("Guest time", [info.guest_time.as_ref().map(ToString::to_string)], out)
+}
+
+fn seconds(ns: u64) -> String {
+    format!("{}.{:06}", ns / 1_000_000_000, ns % 1_000_000_000 / 1000)
+}
+
+fn span(span: &TraceSpan) -> String {
+    match span.first_ns.zip(span.last_ns) {
+        Some((first, last)) => {
+            format!("over {} s from {}", seconds(last.0.wrapping_sub(first.0)), seconds(first.0))
+        }
+        None => format!("over {} TSC ticks from {}", span.last_tsc.0 - span.first_tsc.0, span.first_tsc),
+    }
 }
 
 fn write_perf_data(facts: &Facts, out: &mut impl Write) -> io::Result<()> {
     write_machine(&facts.machine, out)?;
-    let seconds = |ns: u64| format!("{}.{:06}", ns / 1_000_000_000, ns % 1_000_000_000 / 1000);
     let time = facts.time.as_ref().map(|time| {
         let (first, last) = (time.first_ns.0, time.last_ns.0);
         format!("over {} s from {}", seconds(last - first), seconds(first))
@@ -58,7 +72,7 @@ fn titled(title: &str, words: &[String]) -> Option<String> {
     (!words.is_empty()).then(|| format!("{title}{}", words.join(" ")))
 }
 
-fn write_machine(machine: &Machine, out: &mut impl Write) -> io::Result<()> {
+fn write_machine(machine: &MachineFacts, out: &mut impl Write) -> io::Result<()> {
     let linux = machine.os_release.as_ref().map(|release| format!("Linux {release}"));
     let cpus = machine.cpus.map(|cpus| counted(cpus.into(), "CPU"));
     line("Machine", [machine.hostname.clone(), linux, machine.arch.clone(), cpus], out)?;
@@ -67,7 +81,7 @@ fn write_machine(machine: &Machine, out: &mut impl Write) -> io::Result<()> {
     line("Recorder", [version, titled("", &machine.command)], out)
 }
 
-fn write_event(index: usize, event: &Event, out: &mut impl Write) -> io::Result<()> {
+fn write_event(index: usize, event: &EventFacts, out: &mut impl Write) -> io::Result<()> {
     let version = event.attr_version.map_or("of unknown version".to_owned(), |it| format!("version {it}"));
     let summary = [
         event.name.clone(),
