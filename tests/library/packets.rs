@@ -2,6 +2,7 @@
 
 use ptcorr_core::clock::{Clock, Ratio, Timing};
 use ptcorr_core::packet::{Decoder, Fault, Ip, PSB, Packet, find_psb};
+use ptcorr_tests::ip;
 use ptcorr_tests::outside::shared;
 use ptcorr_tests::sim::{Scenario, Simulation};
 
@@ -82,11 +83,11 @@ fn every_packet_parses_and_encodes_as_the_manual_has_it() {
 #[test]
 fn addresses_take_their_high_bytes_from_the_last_one() {
     let last = 0x1111_2222_3333_4444;
-    assert_eq!(Ip::SUPPRESSED.expand(last), None);
-    assert_eq!(Ip::low16(0xabcd).expand(last), Some(0x1111_2222_3333_abcd));
-    assert_eq!(Ip::low32(5).expand(last), Some(0x1111_2222_0000_0005));
-    assert_eq!(Ip::low48(0x8000_0000_0001).expand(last), Some(0x1111_8000_0000_0001));
-    assert_eq!(Ip::signed48(0x8000_0000_0001).expand(last), Some(0xffff_8000_0000_0001));
+    assert_eq!(ip::SUPPRESSED.expand(last), None);
+    assert_eq!(ip::low16(0xabcd).expand(last), Some(0x1111_2222_3333_abcd));
+    assert_eq!(ip::low32(5).expand(last), Some(0x1111_2222_0000_0005));
+    assert_eq!(ip::low48(0x8000_0000_0001).expand(last), Some(0x1111_8000_0000_0001));
+    assert_eq!(ip::signed48(0x8000_0000_0001).expand(last), Some(0xffff_8000_0000_0001));
     assert_eq!(Ip::full(7).expand(last), Some(7));
 }
 

@@ -1,7 +1,5 @@
 //! Time along a stream, from its TSC, TMA, MTC, CYC and CBR packets: Intel SDM, volume 3C, "Tracking Time".
 
-#![cfg_attr(not(feature = "vmx"), allow(dead_code, reason = "some of it serves only the host's clock"))]
-
 #[cfg(feature = "vmx")]
 pub(crate) mod host;
 mod mtc;
@@ -132,6 +130,7 @@ impl Clock {
         Some(self.told)
     }
 
+    #[cfg(feature = "vmx")]
     pub(crate) const fn timing(&self) -> &Timing {
         &self.timing
     }
@@ -141,6 +140,7 @@ impl Clock {
     }
 
     /// Forgets the time, but not its top byte or the core's frequency.
+    #[cfg(feature = "vmx")]
     pub(crate) fn forget(&mut self) {
         let (reference, cbr, ticks_per_cycle) =
             (self.reference.or(self.now()), self.cbr, self.ticks_per_cycle);
@@ -189,6 +189,7 @@ impl Clock {
     }
 
     /// Whether the next MTC will tell the time, so that the cycles before it do not matter.
+    #[cfg(feature = "vmx")]
     pub(crate) const fn follows_mtcs(&self) -> bool {
         self.mtc_base.is_some() && self.timing.tsc_ctc.is_some() && self.timing.mtc_period.is_some()
     }

@@ -105,9 +105,6 @@ pub struct Ip {
 }
 
 impl Ip {
-    /// No address: it is out of context.
-    pub const SUPPRESSED: Self = Self { compression: 0, payload: 0 };
-
     /// From a header's IPBytes field, unless that is invalid. Excess bytes of `payload` are dropped.
     pub const fn new(compression: u8, payload: u64) -> Option<Self> {
         let len = Self { compression, payload }.payload_len();
@@ -121,26 +118,6 @@ impl Ip {
     /// The header's IPBytes field.
     pub const fn compression(self) -> u8 {
         self.compression
-    }
-
-    /// Replaces the low 16 bits of the last address.
-    pub const fn low16(ip: u16) -> Self {
-        Self { compression: 1, payload: ip as u64 }
-    }
-
-    /// Replaces the low 32 bits of the last address.
-    pub const fn low32(ip: u32) -> Self {
-        Self { compression: 2, payload: ip as u64 }
-    }
-
-    /// The low 48 bits of `ip`, to be sign-extended.
-    pub const fn signed48(ip: u64) -> Self {
-        Self { compression: 3, payload: ip & low_bytes(6) }
-    }
-
-    /// Replaces the low 48 bits of the last address.
-    pub const fn low48(ip: u64) -> Self {
-        Self { compression: 4, payload: ip & low_bytes(6) }
     }
 
     /// A whole address.

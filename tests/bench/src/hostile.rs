@@ -5,7 +5,8 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
 
-use ptcorr_core::packet::{Ip, Packet};
+use ptcorr_tests::ip;
+use ptcorr_core::packet::{Packet};
 
 const SIZES_MIB: [usize; 2] = [16, 64];
 
@@ -14,7 +15,7 @@ type Recipe = fn(u64) -> Vec<Packet>;
 
 fn stamp(tsc: u64, true_tsc: u64, vmcs: u64, non_root: bool) -> Vec<Packet> {
     let tma = Packet::Tma { ctc: (true_tsc / 100) as u16, fast_counter: (true_tsc % 100) as u16 };
-    let context = [Packet::Fup(Ip::low16(0)), Packet::Pip { cr3: 0, non_root }, Packet::Vmcs(vmcs)];
+    let context = [Packet::Fup(ip::low16(0)), Packet::Pip { cr3: 0, non_root }, Packet::Vmcs(vmcs)];
     [&[Packet::Psb][..], &context, &[Packet::Tsc(tsc), tma, Packet::PsbEnd]].concat()
 }
 

@@ -1,6 +1,7 @@
 //! Small recordings whose every time is spelled out. A tick is a nanosecond.
 
 use ptcorr_core::packet::{Ip, Packet};
+use ptcorr_tests::ip;
 use ptcorr_tests::perf_writer::{Layout, PtSetup, PtWriter};
 
 use super::Sample;
@@ -63,7 +64,7 @@ impl Script {
 
     /// The host switches tracing off, and on again.
     pub(super) fn pause(self, from: u64, to: u64) -> Self {
-        let paused = self.at(from, &[Packet::Fup(HOST_IP), Packet::TipPgd(Ip::SUPPRESSED)]);
+        let paused = self.at(from, &[Packet::Fup(HOST_IP), Packet::TipPgd(ip::SUPPRESSED)]);
         Self { now: to, ..paused }.packets(&[Packet::Tsc(START + to), Packet::TipPge(HOST_IP)])
     }
 }

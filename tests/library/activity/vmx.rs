@@ -7,15 +7,16 @@ use ptcorr_core::packet::Packet::{self, *};
 use ptcorr_core::packet::{Ip, NO_VMCS};
 use ptcorr_core::vmx::Kind::{self, *};
 use ptcorr_core::vmx::{Branch, Event, Tracker};
+use ptcorr_tests::ip;
 use ptcorr_tests::outside;
 
 const HOST: Packet = Pip { cr3: 0x1000, non_root: false };
 const GUEST: Packet = Pip { cr3: 0x2000, non_root: true };
 const TNT: Packet = Tnt { bits: 1, count: 1 };
 const TIP: Packet = Tip(Ip::full(0xffff_8000_0000_1111));
-const FUP: Packet = Fup(Ip::low16(0x2222));
-const ENABLE: Packet = TipPge(Ip::low16(0x3333));
-const DISABLE: Packet = TipPgd(Ip::SUPPRESSED);
+const FUP: Packet = Fup(ip::low16(0x2222));
+const ENABLE: Packet = TipPge(ip::low16(0x3333));
+const DISABLE: Packet = TipPgd(ip::SUPPRESSED);
 const TMA: Packet = Tma { ctc: 0, fast_counter: 0 };
 /// PSB+ in the host, in a guest, and out of context.
 const IN_HOST: &[Packet] = &[Psb, FUP, HOST, Vmcs(7), Tsc(1000), TMA, PsbEnd];
@@ -59,7 +60,7 @@ fn times(events: &[Event]) -> Vec<(Kind, Option<u64>)> {
 #[test]
 fn transitions_have_time_addresses_and_vmcs() {
     let new_cr3 = Pip { cr3: 0x9000, non_root: true };
-    let rest = [Vmcs(8), Mtc(1), GUEST, TIP, new_cr3, TNT, FUP, Mtc(3), HOST, Mtc(4), Tip(Ip::low16(0x4444))];
+    let rest = [Vmcs(8), Mtc(1), GUEST, TIP, new_cr3, TNT, FUP, Mtc(3), HOST, Mtc(4), Tip(ip::low16(0x4444))];
     let [found, load, entry, exit] = events(IN_HOST, &rest)[..] else { panic!() };
     assert_eq!((found.kind, found.vmcs, load.kind, load.vmcs), (InHost, Some(7), VmcsLoad, Some(8)));
     assert_eq!((entry.kind, entry.tsc, entry.vmcs), (Entry, Some(1100), Some(8)));

@@ -5,12 +5,12 @@
 use std::ffi::CStr;
 use std::{mem, ptr};
 
-use ptcorr_core::packet::Ip;
 use ptcorr_core::packet::Packet::*;
 use ptcorr_core::vmx::{BranchFlags, Kind};
 use ptcorr_ffi::branch::*;
 use ptcorr_ffi::status::*;
 use ptcorr_ffi::vmx::*;
+use ptcorr_tests::ip;
 
 use super::vmx::encode;
 
@@ -53,7 +53,7 @@ fn bytes_become_events() {
         Mtc(2),
         Evd { kind: 2, payload: 48 },
         Cfe { kind: 8, vector: 0, fup: true },
-        Fup(Ip::low16(5)),
+        Fup(ip::low16(5)),
         pip(false),
     ];
     let (_, mut tracker) = init(CONFIG);

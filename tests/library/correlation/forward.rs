@@ -3,7 +3,8 @@
 use proptest::prelude::*;
 use ptcorr_core::correlate::live::{self, Counts, Event, HOLD_BACK, Stream, VmcsEntry};
 use ptcorr_core::correlate::{Config, GivenOffset, GuestClock};
-use ptcorr_core::packet::{Ip, PSB, Packet};
+use ptcorr_core::packet::{PSB, Packet};
+use ptcorr_tests::ip;
 use ptcorr_tests::sim::{CpuTrace, Owner, Scenario, Simulation, TrueStamp};
 
 use super::mixes::{mix, seeded};
@@ -141,7 +142,7 @@ fn before_any_host_stamp_only_trusted_offsets_are_used() {
 
 /// A guest's PSB+, with the offset that `rewrite_cut_at` gives.
 fn guest_psb(host_tsc: u64, tma: &[Packet]) -> Vec<u8> {
-    let context = [Packet::Pip { cr3: 0, non_root: true }, Packet::Vmcs(1), Packet::Fup(Ip::low16(0))];
+    let context = [Packet::Pip { cr3: 0, non_root: true }, Packet::Vmcs(1), Packet::Fup(ip::low16(0))];
     let packets =
         [&[Packet::Psb][..], &context, &[Packet::Tsc(host_tsc + (1 << 40))], tma, &[Packet::PsbEnd]];
     packets.concat().iter().flat_map(|packet| packet.encode().to_vec()).collect()

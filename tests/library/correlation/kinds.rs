@@ -1,7 +1,8 @@
 //! Each kind of trace by itself.
 
 use ptcorr_core::correlate::{Buffer, Certainty, ClockSlot, Config, Stamp, correlate};
-use ptcorr_core::packet::{Ip, Packet};
+use ptcorr_core::packet::Packet;
+use ptcorr_tests::ip;
 use ptcorr_tests::sim::{Offsets, Owner, Rings, Scenario, Simulation};
 
 use super::{seeds, solve, solve_file};
@@ -151,7 +152,7 @@ fn a_stamp_with_no_context_and_no_bounds_is_not_called_the_hosts() {
         Packet::Pip { cr3: 0, non_root: true },
         Packet::PsbEnd,
     ];
-    let packets = context.into_iter().chain([Packet::Tip(Ip::low16(1)), Packet::Tsc(9500), Packet::Pad]);
+    let packets = context.into_iter().chain([Packet::Tip(ip::low16(1)), Packet::Tsc(9500), Packet::Pad]);
     let trace: Vec<u8> = packets.flat_map(|packet| packet.encode().to_vec()).collect();
     let (mut stamps, mut clocks) = ([Stamp::EMPTY; 8], [ClockSlot::EMPTY; 2]);
     let solution = correlate(

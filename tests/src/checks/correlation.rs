@@ -5,9 +5,10 @@ use ptcorr_core::correlate::live::{self, HOLD_BACK, Stream, VmcsEntry};
 use ptcorr_core::correlate::{
     self, Buffer, BufferFlags, ClockSlot, Config, Engine, Found, GivenOffset, GuestClock, Stamp,
 };
-use ptcorr_core::packet::{Decoder, Ip, PSB, Packet};
+use ptcorr_core::packet::{Decoder, PSB, Packet};
 
 use super::Choices;
+use crate::ip;
 
 const START: u64 = 0x1234_5678_9abc;
 const TICKS_PER_COUNT: u64 = 100;
@@ -90,7 +91,7 @@ fn assemble(mut program: Choices<'_>) -> Vec<u8> {
         match operation % 12 {
             0 => packets.extend([
                 Packet::Psb,
-                Packet::Fup(Ip::low16(0)),
+                Packet::Fup(ip::low16(0)),
                 pip,
                 vmcs,
                 Packet::Tsc(value),
@@ -109,14 +110,14 @@ fn assemble(mut program: Choices<'_>) -> Vec<u8> {
             6 => now = now.wrapping_add(1 << (operand % 64)),
             7 => now = now.wrapping_add(u64::from(operand) * 997),
             8 => packets
-                .push([pip, vmcs, Packet::Ovf, Packet::TipPgd(Ip::SUPPRESSED)][usize::from(operation >> 6)]),
+                .push([pip, vmcs, Packet::Ovf, Packet::TipPgd(ip::SUPPRESSED)][usize::from(operation >> 6)]),
             9 => packets.push(Packet::Ptw { payload: program.number(8), wide: true, fup: false }),
             10 => packets.extend([
                 Packet::Tsc(program.number(7)),
                 Packet::Tma { ctc: program.number(2) as u16, fast_counter: operand.into() },
             ]),
             _ => packets.extend((0..operand % 32).flat_map(|step| {
-                [Packet::Tip(Ip::low32(u32::from(step) * 0x0219_7302)), Packet::Cyc(step.into())]
+                [Packet::Tip(ip::low32(u32::from(step) * 0x0219_7302)), Packet::Cyc(step.into())]
             })),
         }
     }

@@ -3,6 +3,7 @@
 use ptcorr_core::packet::{Ip, Packet};
 
 use super::tracer::Tracer;
+use crate::ip;
 
 impl Tracer<'_> {
     /// A length with this mean. Integers only, so that every platform gives the same trace.
@@ -48,7 +49,7 @@ impl Tracer<'_> {
 
     fn switch_off(&mut self, ip: Ip) {
         if self.in_context() {
-            self.emit(&[Packet::Fup(ip), Packet::TipPgd(Ip::SUPPRESSED)]);
+            self.emit(&[Packet::Fup(ip), Packet::TipPgd(ip::SUPPRESSED)]);
         }
     }
 
@@ -87,7 +88,7 @@ impl Tracer<'_> {
         if !self.erratum_strikes() {
             self.emit(&[Packet::Fup(ip)]);
         } else if self.rng.bool() {
-            self.emit(&[Packet::TipPgd(Ip::SUPPRESSED), Packet::TipPge(ip)]);
+            self.emit(&[Packet::TipPgd(ip::SUPPRESSED), Packet::TipPge(ip)]);
         }
     }
 

@@ -6,6 +6,7 @@ use ptcorr_core::packet::{Ip, Packet};
 
 use super::scenario::{BUS_RATIO, Branches, Rings, Scenario, TICKS_PER_BYTE};
 use super::{CpuTrace, Owner, Transition, TrueStamp};
+use crate::ip;
 
 /// Branches are written in bursts that last this long.
 const BURST_TICKS: u64 = 256;
@@ -85,7 +86,7 @@ impl<'a> Tracer<'a> {
     }
 
     pub(super) fn ip(&mut self) -> Ip {
-        Ip::signed48(self.address())
+        ip::signed48(self.address())
     }
 
     pub(super) fn erratum_strikes(&mut self) -> bool {
@@ -223,8 +224,8 @@ impl<'a> Tracer<'a> {
                 0..160 => Packet::Tnt { bits: random as u8, count: 6 },
                 160..190 => Packet::Tnt { bits: random as u8, count: 1 + (random >> 8) as u8 % 5 },
                 190..224 => Packet::Pad,
-                224..236 => Packet::Tip(Ip::low16(random as u16)),
-                _ => Packet::Tip(Ip::low32(random as u32)),
+                224..236 => Packet::Tip(ip::low16(random as u16)),
+                _ => Packet::Tip(ip::low32(random as u32)),
             };
             if packet != Packet::Pad {
                 self.count_cycles();
@@ -245,8 +246,8 @@ impl<'a> Tracer<'a> {
             self.emit(&[match random >> 56 {
                 0..120 => Packet::Tnt { bits: random as u8, count: 6 },
                 120..226 => Packet::Tnt { bits: random as u8, count: 1 + (random >> 8) as u8 % 5 },
-                226..240 => Packet::Tip(Ip::low16(random as u16)),
-                _ => Packet::Tip(Ip::low32(random as u32)),
+                226..240 => Packet::Tip(ip::low16(random as u16)),
+                _ => Packet::Tip(ip::low32(random as u32)),
             }]);
             self.next_branch += self.rng.u64(10..LONGEST_GAP);
         }
@@ -266,7 +267,7 @@ impl<'a> Tracer<'a> {
     /// The same, with the address at which the guest stops or resumes.
     pub(super) fn move_at(&mut self, guest: Option<GuestClock>, in_kernel: bool, guest_ip: Option<u64>) {
         let ip = |this: &mut Self| {
-            guest_ip.filter(|_| this.guest.is_some()).map_or_else(|| this.ip(), Ip::signed48)
+            guest_ip.filter(|_| this.guest.is_some()).map_or_else(|| this.ip(), ip::signed48)
         };
         let (was_in_context, crossing) = (self.in_context(), guest.is_some() != self.guest.is_some());
         let source = ip(self);
@@ -287,7 +288,7 @@ impl<'a> Tracer<'a> {
         let target = ip(self);
         self.emit(&[match (was_in_context, self.in_context()) {
             (true, true) => Packet::Tip(target),
-            (true, false) => Packet::TipPgd(Ip::SUPPRESSED),
+            (true, false) => Packet::TipPgd(ip::SUPPRESSED),
             (false, _) => Packet::TipPge(target),
         }]);
     }
