@@ -13,7 +13,7 @@ use crate::progress;
 /// IN, which may also be given as perf's commands take it.
 ///
 /// A command that reads other input says so with `#[command(mut_arg("input", |arg| arg.help("...")))]`.
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 #[group(required = true, multiple = false)]
 pub(crate) struct InputArg {
     /// A perf.data file or folder, a raw Intel PT stream, or - for standard input

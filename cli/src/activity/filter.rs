@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::RangeInclusive;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Selection")]
 pub(crate) struct Filter {
     /// Only from time A to time B: seconds as perf and trace_pipe print them, TSC values with 0x, or times
@@ -64,7 +64,6 @@ impl Filter {
     }
 
     /// Whether `--time` counts from the trace's start, and so means something in any recording.
-    #[allow(dead_code)]
     pub(crate) fn has_relative_time(&self) -> bool {
         self.time.into_iter().flatten().flatten().any(Moment::is_relative)
     }

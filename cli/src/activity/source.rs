@@ -1,34 +1,52 @@
 //! IN, recognised by its content.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use ptcorr_hosted::correlation::is_raw_pt;
-use ptcorr_hosted::input::Input;
+use ptcorr_hosted::input::{Input, is_raw_pt, not_a_trace};
 
 use super::filter::Filter;
 use super::pkvm::{self, Pkvm};
 use super::pt::{self, Pt};
 use super::{Drawn, StatsOptions};
+use crate::args::InputArg;
 use crate::outcome::Outcome;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
+#[command(mut_arg("input", |arg| arg.help(INPUT_HELP)))]
 pub(crate) struct SourceArgs {
-    /// An Intel PT perf.data or raw stream, pKVM trace_pipe text, or a Perfetto trace; - for standard input
-    #[arg(value_name = "IN")]
-    input: PathBuf,
+    #[command(flatten)]
+    input: InputArg,
+
+    /// What to read in place of IN.
+    #[arg(skip)]
+    other_input: Option<PathBuf>,
 
     #[command(flatten)]
     filter: Filter,
 
     #[command(flatten)]
-    pt: pt::Options,
+    pub(crate) pt: pt::Options,
 }
 
+const INPUT_HELP: &str = "A perf.data with Intel PT or KVM's tracepoints, a raw Intel PT stream, pKVM trace_pipe text, \
+                          or a Perfetto trace; - for standard input";
+
 impl SourceArgs {
+    pub(crate) fn path(&self) -> &Path {
+        self.other_input.as_deref().unwrap_or(self.input.path())
+    }
+
     pub(crate) fn open(&self) -> Result<Input> {
-        ptcorr_hosted::open(&self.input)
+        ptcorr_hosted::open(self.path())
+    }
+
+    /// The same options for another recording. Times on the first one's clock mean nothing there.
+    pub(crate) fn with_input(&self, path: &Path) -> Self {
+        let mut other = Self { other_input: Some(path.to_owned()), ..self.clone() };
+        other.filter.time = self.filter.time.filter(|_| self.filter.has_relative_time());
+        other
     }
 }
 
@@ -44,9 +62,8 @@ impl<'a> Source<'a> {
         }
         let Some(format) = pkvm::Format::of(input.bytes()) else {
             bail!(
-                "{} is not a trace that ptcorr knows; give an Intel PT perf.data or raw stream, pKVM trace_pipe \
-                 text or a Perfetto trace",
-                input.name()
+                "{}. pKVM's trace_pipe text and Perfetto traces are read too",
+                not_a_trace(&input.name(), input.bytes())
             );
         };
         Ok(Self::Pkvm(Pkvm::new(input, format, &args.filter)?))

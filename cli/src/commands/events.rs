@@ -1,6 +1,6 @@
 //! `ptcorr events`.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 
 use anyhow::Result;
 
@@ -21,10 +21,10 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args) -> Result<Outcome> {
     let input = args.source.open()?;
     let source = Source::new(&input, &args.source)?;
-    let mut out = BufWriter::new(io::stdout().lock());
-    let notes = source.events(args.json, &mut out)?;
-    out.flush()?;
-    // Apart from the events, so that every line of the output is one.
-    write_notes(&mut io::stderr().lock(), &notes)?;
-    Ok(source.outcome())
+    source.outcome().print(|out| {
+        let notes = source.events(args.json, out)?;
+        out.flush()?;
+        // Apart from the events, so that every line of the output is one.
+        Ok(write_notes(&mut io::stderr().lock(), &notes)?)
+    })
 }

@@ -87,6 +87,13 @@ impl<'a> Guests<'a> {
         self.unmatched
     }
 
+    /// How many entries and exits have no time.
+    pub fn untimed_transitions(&self) -> u64 {
+        let is_untimed =
+            |mark: &&Mark| (mark.is(Kind::Entry) || mark.is(Kind::Exit)) && mark.time().is_none();
+        self.marks.iter().filter(is_untimed).count() as u64
+    }
+
     /// When the recording was watching on any CPU, in order.
     ///
     /// That leaves out the time between snapshots, lost trace, and pauses, except those of a thread that is off its CPU.

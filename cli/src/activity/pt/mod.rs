@@ -1,18 +1,11 @@
-//! VM activity, from Intel PT.
-//!
-//! Each queue of trace is a lane. [`merge`] puts the lanes' events and context switches in time order,
-//! [`guests`] learns from one such pass who the vCPUs are, and [`stays`] turns another into spans of time.
+//! VM activity, from Intel PT or KVM's tracepoints: the selecting and showing of core's model of guests.
 
 mod events;
-mod guests;
-mod lane;
-mod merge;
+mod names;
+mod notes;
 mod report;
-mod sideband;
 mod source;
 mod stats;
-mod stays;
-mod survey;
 mod time_base;
 mod timeline;
 

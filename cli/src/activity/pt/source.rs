@@ -1,31 +1,31 @@
-//! A correlated recording, and passes over its events.
+//! A recording's guests, and the part of them that the user selects.
 
-use std::collections::HashMap;
+use anyhow::{Result, bail, ensure};
+use ptcorr_core::guests::{Basis, Gaps, Guests, Interval, MAX_VCPUS, Vcpu};
+use ptcorr_core::recording::{Correlated, Owner};
+use ptcorr_hosted::input::Input;
+use ptcorr_hosted::saved::SavedVms;
+use ptcorr_hosted::symbols::Symbols;
 
-use anyhow::Result;
-use ptcorr_core::perf_data::PtConfig;
-use ptcorr_hosted::correlation::Correlation;
-use ptcorr_hosted::input::{Input, Owner, Recording};
-use ptcorr_hosted::text::counted;
-
-use super::lane::Lane;
-use super::merge::{Item, merge};
-use super::sideband::{self, Sideband, Thread};
-use super::survey::{Findings, Survey};
+use super::names::{Names, listed};
 use super::time_base::TimeBase;
-use crate::activity::filter::{Filter, Window};
+use crate::activity::filter::{Filter, GuestId};
 use crate::args::CorrelationArgs;
+use crate::commands::flow::SymbolArgs;
 use crate::outcome::Outcome;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 #[group(id = "pt")]
 pub(crate) struct Options {
     #[command(flatten)]
-    correlation: CorrelationArgs,
+    pub(crate) correlation: CorrelationArgs,
 
     /// For a raw stream: how fast the TSC runs, so that times are shown in seconds
     #[arg(long = "tsc-mhz", value_name = "MHZ", value_parser = parse_mhz)]
     tsc_khz: Option<u32>,
+
+    #[command(flatten)]
+    pub(crate) symbols: SymbolArgs,
 }
 
 fn parse_mhz(text: &str) -> Result<u32, String> {
@@ -34,75 +34,137 @@ fn parse_mhz(text: &str) -> Result<u32, String> {
 }
 
 pub(crate) struct Pt<'a> {
-    correlation: Correlation<'a>,
-    sideband: Sideband,
-    pub(super) filter: &'a Filter,
-    pub(super) time_base: TimeBase,
-    /// In TSC ticks.
-    pub(super) window: Window,
+    pub(crate) input: &'a Input,
+    pub(crate) correlated: Correlated<'a>,
+    pub(crate) guests: Guests<'a>,
+    pub(crate) symbols: Symbols<'a>,
+    pub(crate) filter: &'a Filter,
+    pub(crate) time_base: TimeBase,
+    /// In the model's ticks.
+    pub(crate) window: Interval,
+    names: Names,
+    /// For each vCPU.
+    selected: Vec<bool>,
+    /// Why the names that were saved with the recording cannot be read.
+    pub(super) saved_problem: Option<String>,
 }
 
 impl<'a> Pt<'a> {
     pub(crate) fn new(input: &'a Input, options: &Options, filter: &'a Filter) -> Result<Self> {
-        let correlation = Correlation::new(input, &options.correlation.options())?;
-        let recording = correlation.source.recording.as_ref();
-        let given = options.tsc_khz.map_or(TimeBase::Ticks, |khz| TimeBase::Rate { khz });
-        let time_base = recording.and_then(|recording| recording.time_conv).map_or(given, TimeBase::Perf);
-        let window = time_base.window(filter, None)?;
-        let window = Window { start: window.start, end: window.end };
-        let sideband = recording.map(Sideband::new).transpose()?.unwrap_or_default();
-        Ok(Self { correlation, sideband, filter, time_base, window })
+        let (correlated, guests) = input.correlated_guests(&options.correlation.options())?;
+        let time_base = match (guests.basis(), correlated.recording.time_conv, options.tsc_khz) {
+            (Basis::Tracepoints, ..) => TimeBase::Nanoseconds,
+            (_, Some(conversion), _) => TimeBase::Perf(conversion),
+            (_, _, Some(khz)) => TimeBase::Rate { khz },
+            _ => TimeBase::Ticks,
+        };
+        let (saved, saved_problem) = match SavedVms::of(input) {
+            Ok(saved) => (saved, None),
+            Err(error) => (SavedVms::default(), Some(format!("{error:#}"))),
+        };
+        let model = guests.clone();
+        let symbols = Symbols::new(input, &correlated.recording, options.symbols.paths())
+            .with_guest_addresses(move |pid| exit_addresses(&model, pid));
+        let mut source = Self {
+            window: time_base.window(filter, guests.extent())?,
+            names: Names::new(&guests, &saved),
+            selected: Vec::new(),
+            input,
+            correlated,
+            guests,
+            symbols,
+            filter,
+            time_base,
+            saved_problem,
+        };
+        source.selected = source.select(&filter.vm)?;
+        Ok(source)
+    }
+
+    fn select(&self, ids: &[GuestId]) -> Result<Vec<bool>> {
+        let (vms, vcpus) = (self.guests.vms(), self.guests.vcpus());
+        let matches = |vcpu: &Vcpu<'_>, id: &GuestId| match *id {
+            GuestId::Vmcs(vmcs) => [vcpu.vmcs, vcpu.nested_vmcs].contains(&Some(vmcs)),
+            GuestId::Number(number) => {
+                [Some(vms[vcpu.vm].number), vms[vcpu.vm].pid, vcpu.tid].contains(&Some(number))
+            }
+        };
+        if let Some(id) = ids.iter().find(|id| !vcpus.iter().any(|vcpu| matches(vcpu, id))) {
+            ensure!(!vms.is_empty(), "--vm {id} matches no VM or vCPU: the recording shows none");
+            let titles = listed((0..vms.len()).map(|vm| self.vm_title(vm)));
+            bail!("--vm {id} matches no VM or vCPU; the recording shows {titles}");
+        }
+        Ok(vcpus.iter().map(|vcpu| ids.is_empty() || ids.iter().any(|id| matches(vcpu, id))).collect())
+    }
+
+    /// For reports that go by vCPU.
+    pub(crate) fn require_all_vcpus(&self) -> Result<()> {
+        ensure!(
+            !self.guests.has_too_many_vcpus(),
+            "{} has more than {MAX_VCPUS} vCPUs, which is the limit; `ptcorr events` lists their transitions",
+            self.name()
+        );
+        Ok(())
     }
 
     pub(crate) fn outcome(&self) -> Outcome {
-        Outcome::of(&self.correlation)
-    }
-
-    fn recording(&self) -> Option<&Recording<'a>> {
-        self.correlation.source.recording.as_ref()
-    }
-
-    fn config(&self) -> Option<PtConfig> {
-        self.recording()?.intel_pt().ok()
-    }
-
-    pub(super) fn name(&self) -> String {
-        self.correlation.source.input.name()
-    }
-
-    pub(super) fn lane_count(&self) -> usize {
-        self.correlation.source.queues.len()
-    }
-
-    /// A raw stream counts as CPU 0's.
-    pub(super) fn owner(&self, lane: usize) -> Owner {
-        self.correlation.source.queues[lane].owner.unwrap_or(Owner::Cpu(0))
-    }
-
-    pub(super) fn cpu(&self, lane: usize) -> Option<u32> {
-        match self.owner(lane) {
-            Owner::Cpu(cpu) => Some(cpu),
-            Owner::Thread(_) => None,
+        match self.guests.basis() {
+            Basis::Trace => Outcome::of_correlated(&self.correlated),
+            Basis::Tracepoints => Outcome::Done,
         }
     }
 
-    pub(super) fn selects_lane(&self, lane: usize) -> bool {
-        self.filter.takes_cpu(self.cpu(lane))
+    pub(crate) fn name(&self) -> String {
+        self.input.name()
+    }
+
+    /// Trace that follows a thread has no CPU, and passes only when no CPU was asked for.
+    pub(crate) fn selects_owner(&self, owner: Owner) -> bool {
+        self.filter.takes_cpu(cpu_of(owner))
     }
 
     /// An event with no time passes only when no time was asked for.
-    pub(super) fn selects(&self, lane: usize, tsc: Option<u64>) -> bool {
-        self.selects_lane(lane) && tsc.map_or(self.filter.time.is_none(), |tsc| self.window.contains(tsc))
+    pub(crate) fn selects(&self, owner: Owner, time: Option<u64>) -> bool {
+        self.selects_owner(owner)
+            && time.map_or(self.filter.time.is_none(), |time| self.window.contains(time))
     }
 
-    pub(super) fn has_switches(&self) -> bool {
-        self.sideband.has_switches
+    pub(crate) fn selects_vcpu(&self, vcpu: usize) -> bool {
+        self.selected[vcpu]
+    }
+
+    /// Within the selected CPUs and time.
+    pub(crate) fn gaps(&self) -> Gaps {
+        self.guests.gaps(self.window, |owner| self.selects_owner(owner))
+    }
+
+    /// The name that was saved with the recording, or else that of its process; escaped.
+    pub(crate) fn vm_name(&self, vm: usize) -> Option<String> {
+        self.names.vms[vm].clone()
+    }
+
+    /// `VM 1: qemu-system-x86 (pid 4242)`.
+    pub(crate) fn vm_title(&self, vm: usize) -> String {
+        let about = &self.guests.vms()[vm];
+        let name = self.names.vms[vm].as_ref().map(|name| format!(": {name}")).unwrap_or_default();
+        let pid = about.pid.map(|pid| format!(" (pid {pid})")).unwrap_or_default();
+        format!("VM {}{name}{pid}", about.number)
+    }
+
+    /// What to call a vCPU. No other in its VM has the same.
+    pub(crate) fn label(&self, vcpu: usize) -> String {
+        self.names.vcpus[vcpu].clone()
+    }
+
+    /// `VM 1 CPU 0/KVM`.
+    pub(crate) fn full_label(&self, vcpu: usize) -> String {
+        format!("VM {} {}", self.guests.vms()[self.guests.vcpus()[vcpu].vm].number, self.names.vcpus[vcpu])
     }
 
     /// The kind of packet that tells the time most often.
-    pub(super) fn finest_timing(&self) -> &'static str {
-        let timing = self.correlation.source.config.timing;
-        if timing.max_non_turbo_ratio != 0 && self.config().is_none_or(|config| config.cyc) {
+    pub(crate) fn finest_timing(&self) -> &'static str {
+        let (recording, timing) = (&self.correlated.recording, self.correlated.recording.config.timing);
+        if timing.max_non_turbo_ratio != 0 && recording.pt_config().is_none_or(|config| config.cyc) {
             "CYC"
         } else if timing.tsc_ctc.is_some() && timing.mtc_period.is_some() {
             "MTC"
@@ -112,63 +174,28 @@ impl<'a> Pt<'a> {
     }
 
     /// What would time more exits.
-    pub(super) fn how_to_resolve(&self) -> Option<&'static str> {
-        (self.finest_timing() != "CYC").then_some(match self.recording() {
+    pub(crate) fn how_to_resolve(&self) -> Option<&'static str> {
+        let is_coarse = self.guests.basis() == Basis::Trace && self.finest_timing() != "CYC";
+        is_coarse.then_some(match self.correlated.recording.data {
             Some(_) => "record with intel_pt/cyc/",
             None => "give --tsc-ctc and --mtc-period if the stream has MTC packets, and --max-non-turbo-ratio for CYC",
         })
     }
+}
 
-    /// For each VMCS that has stamps, the index of the VM that correlation puts it in.
-    pub(super) fn clocks(&self) -> HashMap<u64, usize> {
-        let vms = self.correlation.vms.iter().enumerate();
-        vms.flat_map(|(index, vm)| vm.vcpus().into_iter().map(move |vmcs| (vmcs, index))).collect()
+pub(super) fn cpu_of(owner: Owner) -> Option<u32> {
+    match owner {
+        Owner::Cpu(cpu) => Some(cpu),
+        Owner::Thread(_) => None,
     }
+}
 
-    /// An entry for each of `tids`.
-    pub(super) fn threads(&self, tids: impl Iterator<Item = u32>) -> Result<HashMap<u32, Thread>> {
-        let mut threads: HashMap<_, _> = tids.map(|tid| (tid, Thread::default())).collect();
-        if let Some(recording) = self.recording().filter(|_| !threads.is_empty()) {
-            sideband::describe(recording, &mut threads)?;
-        }
-        Ok(threads)
-    }
-
-    /// Visits every item of every lane in time order, selected or not: a vCPU moves between CPUs.
-    pub(super) fn run(&self, mut visit: impl FnMut(usize, &Item) -> Result<()>) -> Result<Findings> {
-        let source = &self.correlation.source;
-        let lanes = source.queues.iter().enumerate().map(|(lane, queue)| {
-            let switches = self.sideband.switches(self.owner(lane));
-            (Lane::new(self.correlation.pieces(queue), source.config.timing), switches)
-        });
-        let mut survey = Survey::new(self);
-        merge(lanes, |lane, item| {
-            survey.see(lane, item);
-            visit(lane, item)
-        })?;
-        Ok(survey.finish(self.notes()))
-    }
-
-    fn notes(&self) -> Vec<String> {
-        let mut notes = self.recording().map(|recording| recording.missing.clone()).unwrap_or_default();
-        let summary = self.correlation.summary;
-        for (count, fate) in [(summary.estimated, "only estimated"), (summary.unsolved, "not solved")] {
-            if count != 0 {
-                let stamps = counted(count, "guest stamp");
-                notes.push(format!("the host time of {stamps} is {fate}; `ptcorr correlate` says more"));
-            }
-        }
-        notes
-    }
-
-    pub(super) fn why_no_transitions(&self) -> &'static str {
-        match self.config() {
-            Some(config) if config.exclude_kernel => {
-                "the kernel was not traced, and only its trace shows them; record with intel_pt//k"
-            }
-            _ => {
-                "no guest ran, or the hypervisor hid it; record with `perf kvm --guest --host record`, with kvm_intel's pt_mode=0"
-            }
-        }
-    }
+/// Where the VM of a process exited, or every VM.
+fn exit_addresses(guests: &Guests<'_>, pid: Option<u32>) -> Vec<u64> {
+    let is_wanted = |vcpu: usize| pid.is_none() || guests.vms()[guests.vcpus()[vcpu].vm].pid == pid;
+    guests
+        .exits()
+        .filter(|exit| !exit.is_nested && is_wanted(exit.vcpu))
+        .filter_map(|exit| exit.guest_ip)
+        .collect()
 }

@@ -18,7 +18,6 @@ pub(crate) enum TimeBase {
     },
     Ticks,
     /// There is no TSC: a tick is a nanosecond of the recorder's clock.
-    #[allow(dead_code)]
     Nanoseconds,
 }
 
@@ -58,7 +57,6 @@ impl TimeBase {
     }
 
     /// The TSC value that a time is, if it is one.
-    #[allow(dead_code)]
     pub(crate) fn tsc(self, time: u64) -> Option<u64> {
         (!matches!(self, Self::Nanoseconds)).then_some(time)
     }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use ptcorr_hosted::images::ImagePaths;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Symbols and code")]
 pub(crate) struct SymbolArgs {
     /// A guest's kernel: a vmlinux, or a folder with copies of its /proc/kcore, kallsyms and modules. With PID=,
