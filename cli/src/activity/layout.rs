@@ -3,6 +3,9 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
+use comfy_table::CellAlignment::{Left, Right};
+use comfy_table::Table;
+use comfy_table::presets::NOTHING;
 use serde::Serialize;
 
 use super::distribution::Bin;
@@ -56,18 +59,15 @@ pub(crate) fn show_rate(rate: Option<f64>) -> String {
 
 /// Writes indented rows in columns. `alignment` has `<` or `>` for each column; an empty one is left out.
 pub(crate) fn table(out: &mut dyn Write, alignment: &str, rows: &[Vec<String>]) -> io::Result<()> {
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let widths: Vec<_> = (0..alignment.len()).map(width).collect();
-    for row in rows {
-        let mut line = String::new();
-        for ((cell, &width), side) in row.iter().zip(&widths).zip(alignment.chars()) {
-            if width != 0 {
-                line += &if side == '<' { format!("  {cell:<width$}") } else { format!("  {cell:>width$}") };
-            }
-        }
-        writeln!(out, "{}", line.trim_end())?;
+    let is_used = |column: &usize| rows.iter().any(|row| !row[*column].is_empty());
+    let used: Vec<_> = (0..alignment.len()).filter(is_used).collect();
+    let mut table = Table::new();
+    table.load_preset(NOTHING).add_rows(rows.iter().map(|row| used.iter().map(|&column| &row[column])));
+    for (column, &index) in table.column_iter_mut().zip(&used) {
+        let is_left = alignment.as_bytes()[index] == b'<';
+        column.set_padding((2, 0)).set_cell_alignment(if is_left { Left } else { Right });
     }
-    Ok(())
+    table.lines().try_for_each(|line| writeln!(out, "{}", line.trim_end()))
 }
 
 /// A row of headings.

@@ -51,6 +51,19 @@ impl TimeBase {
         scaled.try_into().unwrap_or(u64::MAX)
     }
 
+    /// The fewest ticks that take a duration in [`Self::unit`].
+    pub(crate) fn ticks(self, duration: u64) -> u64 {
+        let ticks = match self {
+            Self::Perf(conversion) => {
+                let (shift, multiplier, _) = conversion.parts();
+                (u128::from(duration) << shift).div_ceil(u128::from(multiplier).max(1))
+            }
+            Self::Rate { khz } => (u128::from(duration) * u128::from(khz)).div_ceil(1_000_000),
+            Self::Ticks | Self::Nanoseconds => duration.into(),
+        };
+        ticks.try_into().unwrap_or(u64::MAX)
+    }
+
     /// As `--time` takes it.
     pub(crate) fn show(self, tsc: u64) -> String {
         self.time_ns(tsc).map_or_else(|| Hex(tsc).to_string(), seconds)

@@ -1,134 +1,165 @@
-//! `timeline` for Intel PT: a track for each CPU, and one for each vCPU below its VM.
+//! `timeline` for VMs: a track for each vCPU below its VM, and for each CPU its vCPUs and its tasks.
 
+use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::io::Write;
 
 use anyhow::Result;
+use ptcorr_core::guests::{Activity, Basis, Interval, Span};
+use ptcorr_core::recording::Owner;
 use ptcorr_core::vmx::Kind;
-use ptcorr_hosted::input::Owner;
+use ptcorr_hosted::text::Escaped;
 
-use super::events::reason_name;
-use super::guests::Guests;
-use super::merge::Item;
+use super::slices::Slices;
 use super::source::Pt;
-use super::stays::{Activity, Observer, Span, Stays};
 use crate::activity::Drawn;
-use crate::activity::filter::Window;
 use crate::activity::layout::Unit;
 use crate::activity::perfetto::write::{Annotation, Track, Value, Writer};
 
 struct Painter<'a, W> {
     source: &'a Pt<'a>,
-    guests: &'a Guests,
+    slices: Slices<'a>,
     writer: Writer<W>,
-    /// Of the selected lanes and vCPUs.
-    lane_tracks: Vec<Option<Track>>,
-    vcpu_tracks: Vec<Option<Track>>,
-    slices: u64,
+    root: Track,
+    drawn: u64,
 }
 
-impl<'a, W: Write> Painter<'a, W> {
-    fn new(source: &'a Pt<'a>, guests: &'a Guests, out: W) -> Result<Self> {
-        let mut writer = Writer::new(out)?;
-        let root = writer.track(None, "Virtualization", 0)?;
-        let host = writer.track(Some(root), "Host", 0)?;
-        let mut lane_tracks = vec![None; source.lane_count()];
-        for lane in (0..source.lane_count()).filter(|lane| source.selects_lane(*lane)) {
-            let name = format!("Host {}", source.owner(lane));
-            lane_tracks[lane] = Some(writer.track(Some(host), &name, lane as u32)?);
-        }
-        let mut vcpu_tracks = vec![None; guests.vcpus.len()];
-        for vm in guests.selected_vms() {
-            let group = writer.track(Some(root), &vm.title(), vm.number)?;
-            for vcpu in guests.selected_vcpus(vm) {
-                vcpu_tracks[vcpu] =
-                    Some(writer.track(Some(group), &guests.vcpus[vcpu].label, vcpu as u32)?);
+/// A span to draw. The parts of an exit's handling that lie apart have a `link` in common.
+#[derive(Clone, Copy)]
+struct Part {
+    vcpu: usize,
+    span: Span,
+    link: Option<u64>,
+}
+
+pub(crate) fn timeline(source: &Pt<'_>, out: impl Write) -> Result<Drawn> {
+    let mut writer = Writer::new(out)?;
+    let root = writer.track(None, "Virtualization", 0)?;
+    let mut painter = Painter { source, slices: Slices::new(source), writer, root, drawn: 0 };
+    let on_cpus = painter.draw_vms()?;
+    painter.draw_cpus(on_cpus)?;
+    painter.draw_tasks()?;
+    painter.writer.finish()?;
+
+    let mut notes = source.notes();
+    notes.extend(source.symbols.notes());
+    if source.guests.basis() == Basis::Tracepoints {
+        notes.push("the times are those of KVM's tracepoints".to_owned());
+    }
+    if source.time_base.unit() == Unit::Ticks {
+        notes.push("a TSC tick is drawn as a nanosecond; give --tsc-mhz for true times".to_owned());
+    }
+    Ok(Drawn { slices: painter.drawn, notes })
+}
+
+impl<W: Write> Painter<'_, W> {
+    /// Returns the parts in which a vCPU was on each CPU.
+    fn draw_vms(&mut self) -> Result<BTreeMap<Owner, Vec<Part>>> {
+        let (source, mut on_cpus) = (self.source, BTreeMap::<_, Vec<_>>::new());
+        for (index, vm) in source.guests.vms().iter().enumerate() {
+            let vcpus: Vec<_> = vm.vcpus.clone().filter(|&vcpu| source.selects_vcpu(vcpu)).collect();
+            if vcpus.is_empty() {
+                continue;
+            }
+            let group = self.writer.track(Some(self.root), &source.vm_title(index), vm.number)?;
+            for vcpu in vcpus {
+                let track = self.writer.track(Some(group), &source.label(vcpu), vcpu as u32)?;
+                for part in self.parts_of(vcpu) {
+                    self.draw(track, &self.slices.name(&part.span), &part)?;
+                    self.drawn += 1;
+                    if !matches!(part.span.activity, Activity::SwitchedOut(_)) {
+                        // The arrows between CPUs are a chain of their own.
+                        let link = part.link.map(|link| link + 1);
+                        on_cpus.entry(part.span.owner).or_default().push(Part { link, ..part });
+                    }
+                }
             }
         }
-        Ok(Self { source, guests, writer, lane_tracks, vcpu_tracks, slices: 0 })
+        Ok(on_cpus)
     }
 
-    fn mark_gap(&mut self, lane: usize, item: &Item) -> Result<()> {
-        if let Item::Event(event) = item
-            && event.kind.is_gap()
-            && event.kind != Kind::TimeGap
-            && let Some((track, tsc)) = self.lane_tracks[lane].zip(event.tsc)
-            && self.source.window.contains(tsc)
-        {
-            self.writer.instant(
-                track,
-                self.source.time_base.time(tsc),
-                &event.kind.name().to_string_lossy(),
-            )?;
+    /// The selected spans of a vCPU that are drawn.
+    fn parts_of(&self, vcpu: usize) -> Vec<Part> {
+        let (source, mut parts) = (self.source, Vec::<Part>::new());
+        let mut last_handling: Option<usize> = None;
+        let Ok(()) = source.guests.visit_spans(vcpu, |span| {
+            let is_handling = span.activity == Activity::Handling;
+            let earlier = last_handling.filter(|&at| is_handling && span.exit.is_some() && parts[at].span.exit == span.exit);
+            // An instant is drawn only if it is all that shows of a stay or of an exit.
+            let shows = match span.activity {
+                Activity::Unknown => false,
+                Activity::Guest => true,
+                Activity::Handling if earlier.is_none() && span.exit.is_some() => true,
+                _ => span.time.length() != 0,
+            };
+            if shows && source.selects_owner(span.owner) && source.window.clip(span.time).is_some() {
+                let link = earlier.and(span.exit).map(|exit| exit as u64 * 2 + 2);
+                earlier.inspect(|&at| parts[at].link = link);
+                last_handling = if is_handling { Some(parts.len()) } else { last_handling };
+                parts.push(Part { vcpu, span, link });
+            }
+            Ok::<_, Infallible>(())
+        });
+        parts
+    }
+
+    fn draw_cpus(&mut self, mut on_cpus: BTreeMap<Owner, Vec<Part>>) -> Result<()> {
+        let source = self.source;
+        let host = self.writer.track(Some(self.root), "Host", 0)?;
+        source.guests.owners().filter(|&owner| source.selects_owner(owner)).for_each(|owner| {
+            on_cpus.entry(owner).or_default();
+        });
+        let mut tracks = BTreeMap::new();
+        for (rank, (owner, mut parts)) in on_cpus.into_iter().enumerate() {
+            let track = self.writer.track(Some(host), &format!("Host {owner}"), rank as u32)?;
+            tracks.insert(owner, track);
+            // Slices of one track must be written in order and not overlap, which coarse times can make them do.
+            parts.sort_by_key(|part| (part.span.time.start, part.span.time.end));
+            let mut free_from = 0;
+            for mut part in parts {
+                let Some(time) = part.span.time.clip(Interval { start: free_from, end: u64::MAX }) else { continue };
+                (part.span.time, free_from) = (time, time.end);
+                self.draw(track, &self.slices.name_on_cpu(part.vcpu, &part.span), &part)?;
+            }
+        }
+        for gap in source.guests.events().filter(|it| it.event.kind.is_gap() && it.event.kind != Kind::TimeGap) {
+            if let Some((&track, time)) = tracks.get(&gap.owner).zip(gap.event.tsc)
+                && source.window.contains(time)
+            {
+                self.writer.instant(track, source.time_base.time(time), &gap.event.kind.name().to_string_lossy())?;
+            }
         }
         Ok(())
     }
 
-    fn annotations(&self, vcpu: usize, span: &Span<'_>) -> Vec<Annotation> {
-        let exit = span.exit.filter(|_| span.activity == Activity::ExitHandling);
-        let pointers = [
-            ("vmcs", self.guests.vcpus[vcpu].vmcs),
-            ("guest_ip", exit.and_then(|exit| exit.guest_ip)),
-            ("guest_cr3", exit.and_then(|exit| exit.guest_cr3)),
-            ("exit_qualification", exit.and_then(|exit| exit.exit_qualification)),
-        ];
-        let pointers = pointers
-            .into_iter()
-            .filter_map(|(name, value)| Some(Annotation::new(name, Value::Pointer(value?))));
-        let cpu = match self.source.owner(span.lane) {
-            Owner::Cpu(cpu) => Some(Annotation::new("cpu", Value::Integer(cpu.into()))),
-            Owner::Thread(_) => None,
-        };
-        let partial = span.is_partial.then(|| Annotation::new("partial", Value::Integer(1)));
-        pointers.chain(cpu).chain(partial).collect()
-    }
-}
-
-impl<W: Write> Observer for Painter<'_, W> {
-    fn span(&mut self, vcpu: usize, span: &Span<'_>) -> Result<()> {
-        let Some((lane_track, vcpu_track)) = self.lane_tracks[span.lane].zip(self.vcpu_tracks[vcpu]) else {
-            return Ok(());
-        };
-        let is_instant = span.tsc.length() == 0;
-        // A later part of an exit's handling that takes no time would only repeat the exit.
-        let is_first_part = span.exit.is_some_and(|exit| exit.tsc == Some(span.tsc.start));
-        let name = match (span.activity, span.exit.and_then(|exit| exit.exit_reason)) {
-            _ if self.source.window.clip(span.tsc).is_none() => return Ok(()),
-            (Activity::Guest, _) => "guest".to_owned(),
-            (Activity::SwitchedOut, _) if !is_instant => "switched out".to_owned(),
-            (Activity::ExitHandling, reason) if is_first_part || !is_instant => {
-                let reason = reason.map(|reason| format!(": {}", reason_name(reason))).unwrap_or_default();
-                format!("exit{reason}{}", if is_instant { " (unresolved)" } else { "" })
+    /// Switch records often cover far more than the trace, so they are cut to it unless `--time` says otherwise.
+    fn draw_tasks(&mut self) -> Result<()> {
+        let (source, schedule) = (self.source, self.source.guests.schedule());
+        let shown = if source.filter.time.is_some() { Some(source.window) } else { source.guests.extent() };
+        let cpus: Vec<_> = schedule.cpus().filter(|&cpu| source.selects_owner(cpu)).collect();
+        let Some(shown) = shown.filter(|_| !cpus.is_empty()) else { return Ok(()) };
+        let group = self.writer.track(Some(self.root), "Host tasks", u32::MAX)?;
+        for (rank, cpu) in cpus.into_iter().enumerate() {
+            let track = self.writer.track(Some(group), &format!("Tasks on {cpu}"), rank as u32)?;
+            for turn in schedule.turns_on(cpu, shown).iter().filter(|turn| turn.task.tid != 0) {
+                let Some(time) = turn.time.clip(shown).filter(|time| time.length() != 0) else { continue };
+                let name = schedule.name(turn.task.tid).map(|name| Escaped(name).to_string());
+                let name = name.unwrap_or_else(|| format!("thread {}", turn.task.tid.cast_signed()));
+                let ids = [("pid", turn.task.pid), ("tid", turn.task.tid)];
+                let ids = ids.map(|(key, id)| Annotation::new(key, Value::Integer(id.cast_signed().into())));
+                self.writer.slice(track, self.times(time), &name, ids.into())?;
+                self.drawn += 1;
             }
-            _ => return Ok(()),
-        };
-        let [start, end] = [span.tsc.start, span.tsc.end].map(|tsc| self.source.time_base.time(tsc));
-        let (time, annotations) = (Window { start, end }, self.annotations(vcpu, span));
-        match span.activity {
-            Activity::Guest => {
-                self.writer.slice(lane_track, time, &self.guests.full_label(vcpu), annotations.clone())?
-            }
-            Activity::ExitHandling => self.writer.slice(lane_track, time, &name, annotations.clone())?,
-            Activity::SwitchedOut => {}
         }
-        self.slices += 1;
-        Ok(self.writer.slice(vcpu_track, time, &name, annotations)?)
+        Ok(())
     }
-}
 
-pub(crate) fn timeline(source: &Pt<'_>, out: impl Write) -> Result<Drawn> {
-    let guests = Guests::find(source)?;
-    let mut stays =
-        Stays::new(&guests, source.lane_count(), source.has_switches(), Painter::new(source, &guests, out)?);
-    let mut notes = source
-        .run(|lane, item| {
-            stays.feed(lane, item)?;
-            stays.observer.mark_gap(lane, item)
-        })?
-        .notes;
-    let Painter { writer, slices, .. } = stays.observer;
-    writer.finish()?;
-    if source.time_base.unit() == Unit::Ticks {
-        notes.push("a TSC tick is drawn as a nanosecond; give --tsc-mhz for true times".to_owned());
+    fn draw(&mut self, track: Track, name: &str, part: &Part) -> Result<()> {
+        let annotations = self.slices.annotations(part.vcpu, &part.span);
+        Ok(self.writer.linked_slice(track, self.times(part.span.time), name, annotations, part.link)?)
     }
-    Ok(Drawn { slices, notes })
+
+    fn times(&self, ticks: Interval) -> Interval {
+        Interval { start: self.source.time_base.time(ticks.start), end: self.source.time_base.time(ticks.end) }
+    }
 }

@@ -1,32 +1,57 @@
-//! The report of `stats` for Intel PT, as the JSON has it. [`text`] shows it to a person.
+//! The report of `stats` on VMs, as the JSON has it. [`text`] shows it to a person.
+//!
+//! Two passes over the model make the [`Tallies`]; the other modules turn those into parts of the report.
 
+mod changes;
+mod exit_tally;
+mod figures;
+mod host;
+mod intervals;
+mod periods;
+mod stalls;
+mod tallies;
 mod text;
+mod time_tally;
 
 use std::cmp::Reverse;
 
-use ptcorr_hosted::input::Owner;
+use anyhow::Result;
+use ptcorr_core::guests::Basis;
 use ptcorr_hosted::text::Hex;
+use rayon::prelude::*;
 use serde::Serialize;
 
-use super::events::reason_name;
-use super::stats::{Exits, Tallies, Tally};
-use super::stays::RoundTrip;
-use super::survey::{Findings, Gaps};
-use super::time_base::TimeBase;
-use crate::activity::distribution::Summary;
-use crate::activity::layout::{Unit, per_second, seconds};
-
-/// `perf script` is given this much more on each side, so that it shows the transitions themselves.
-const MARGIN_NS: u64 = 1000;
+use self::changes::Comparison;
+pub(super) use self::figures::access_name;
+use self::figures::{Figures, ReasonReport};
+use self::host::{HostReport, SwitchReport};
+use self::intervals::IntervalReport;
+use self::stalls::StallReport;
+pub(crate) use self::tallies::Request;
+use self::tallies::Tallies;
+use super::source::Pt;
+use crate::activity::layout::Unit;
 
 #[derive(Serialize)]
 pub(super) struct Report {
+    #[serde(skip)]
+    name: String,
+    #[serde(skip)]
+    top: usize,
     source: &'static str,
     unit: Unit,
+    /// The selected time in which any CPU was recorded.
     traced: u64,
-    /// The kind of packet that tells the time most often.
+    /// The kind of packet that tells the time most often, or `tracepoints`.
     timing: &'static str,
+    against: Option<Comparison>,
     vms: Vec<VmReport>,
+    /// Of all VMs together.
+    reasons: Vec<ReasonReport>,
+    stalls: Vec<StallReport>,
+    host: Option<HostReport>,
+    switch_records: Option<SwitchReport>,
+    intervals: Vec<IntervalReport>,
     gaps: Gaps,
     notes: Vec<String>,
 }
@@ -38,6 +63,8 @@ struct VmReport {
     name: Option<String>,
     #[serde(skip)]
     title: String,
+    #[serde(skip)]
+    short_title: String,
     #[serde(flatten)]
     figures: Figures,
     vcpus: Vec<VcpuReport>,
@@ -46,6 +73,7 @@ struct VmReport {
 #[derive(Serialize)]
 struct VcpuReport {
     vmcs: Option<Hex>,
+    nested_vmcs: Option<Hex>,
     tid: Option<u32>,
     name: Option<String>,
     #[serde(skip)]
@@ -55,179 +83,106 @@ struct VcpuReport {
 }
 
 #[derive(Serialize)]
-struct Figures {
-    in_guest: u64,
-    exit_handling: u64,
-    switched_out: u64,
-    #[serde(flatten)]
-    exits: ExitFigures,
-    reasons: Vec<ReasonReport>,
-    guest_ips: Vec<GuestIp>,
-    /// By how much the counts of `guest_ips` may be too low.
-    guest_ip_shortfall: u64,
-    longest: Vec<LongExit>,
-}
-
-#[derive(Serialize)]
-struct ExitFigures {
-    exits: u64,
-    exits_per_second: Option<f64>,
-    measured: u64,
-    unresolved: u64,
-    /// A gap, or the end of the trace, came before the entry.
-    unfinished: u64,
-    latency: Summary,
-}
-
-#[derive(Serialize)]
-struct ReasonReport {
-    exit_reason: u32,
-    name: String,
-    #[serde(flatten)]
-    exits: ExitFigures,
-}
-
-#[derive(Serialize)]
-struct GuestIp {
-    ip: Hex,
-    exits: u64,
-}
-
-#[derive(Serialize)]
-struct LongExit {
-    latency: u64,
-    switched_out: u64,
-    cpu: Option<u32>,
-    vmcs: Option<Hex>,
-    tsc: Hex,
-    time_ns: Option<u64>,
-    guest_ip: Option<Hex>,
-    reason: Option<String>,
-    /// The command that shows it.
-    perf_script: Option<String>,
-    #[serde(skip)]
-    vcpu: String,
-    #[serde(skip)]
-    time: String,
-}
-
-struct Builder<'a> {
-    tallies: &'a Tallies<'a>,
-    time_base: TimeBase,
-    traced: u64,
-    top: usize,
-}
-
-impl Builder<'_> {
-    fn exits(&self, exits: &Exits) -> ExitFigures {
-        let measured = exits.latencies.count();
-        ExitFigures {
-            exits: exits.count,
-            exits_per_second: per_second(exits.count, self.traced)
-                .filter(|_| self.time_base.unit() != Unit::Ticks),
-            measured,
-            unresolved: exits.unresolved,
-            unfinished: exits.count.saturating_sub(measured + exits.unresolved),
-            latency: exits.latencies.summary(),
-        }
-    }
-
-    fn figures(&self, tally: &Tally) -> Figures {
-        let mut reasons: Vec<_> = tally.by_reason.iter().collect();
-        reasons.sort_by_key(|(_, exits)| Reverse((exits.latencies.total(), exits.count)));
-        let reason = |(&exit_reason, exits)| ReasonReport {
-            exit_reason,
-            name: reason_name(exit_reason),
-            exits: self.exits(exits),
-        };
-        let guest_ip = |(ip, exits)| GuestIp { ip: Hex(ip), exits };
-        Figures {
-            in_guest: self.time_base.duration(tally.in_guest),
-            exit_handling: self.time_base.duration(tally.exit_handling),
-            switched_out: self.time_base.duration(tally.switched_out),
-            exits: self.exits(&tally.exits),
-            reasons: reasons.into_iter().map(reason).collect(),
-            guest_ips: tally.guest_ips.top(self.top).into_iter().map(guest_ip).collect(),
-            guest_ip_shortfall: tally.guest_ips.shortfall(),
-            longest: tally.longest.iter().map(|(vcpu, trip)| self.long_exit(*vcpu, trip)).collect(),
-        }
-    }
-
-    fn long_exit(&self, vcpu: usize, trip: &RoundTrip) -> LongExit {
-        LongExit {
-            latency: self.time_base.duration(trip.handling),
-            switched_out: self.time_base.duration(trip.tsc.length().saturating_sub(trip.handling)),
-            cpu: self.tallies.source.cpu(trip.exit_lane),
-            vmcs: trip.exit.vmcs.map(Hex),
-            tsc: Hex(trip.tsc.start),
-            time_ns: self.time_base.time_ns(trip.tsc.start),
-            guest_ip: trip.exit.guest_ip.map(Hex),
-            reason: trip.exit.exit_reason.map(reason_name),
-            perf_script: self.perf_script(trip),
-            vcpu: self.tallies.guests.vcpus[vcpu].label.clone(),
-            time: self.time_base.show(trip.tsc.start),
-        }
-    }
-
-    fn perf_script(&self, trip: &RoundTrip) -> Option<String> {
-        let TimeBase::Perf(conversion) = self.time_base else { return None };
-        let start = seconds(conversion.to_ns(trip.tsc.start).saturating_sub(MARGIN_NS));
-        let end = seconds(conversion.to_ns(trip.tsc.end).saturating_add(MARGIN_NS));
-        let place = match [trip.exit_lane, trip.entry_lane].map(|lane| self.tallies.source.owner(lane)) {
-            [Owner::Cpu(exit), Owner::Cpu(entry)] if exit != entry => format!("-C {exit},{entry}"),
-            [Owner::Cpu(cpu), _] => format!("-C {cpu}"),
-            [Owner::Thread(tid), _] => format!("--tid {tid}"),
-        };
-        Some(format!("perf script --time {start},{end} {place}"))
-    }
-
-    fn vms(&self) -> Vec<VmReport> {
-        let Tallies { guests, vms, vcpus, .. } = self.tallies;
-        let is_active = |tally: &Tally| {
-            tally.exits.count != 0 || tally.in_guest != 0 || !self.tallies.source.filter.is_set()
-        };
-        let vcpu_report = |index: usize| {
-            let vcpu = &guests.vcpus[index];
-            let (name, label, figures) = (vcpu.name.clone(), vcpu.label.clone(), self.figures(&vcpus[index]));
-            VcpuReport { vmcs: vcpu.vmcs.map(Hex), tid: vcpu.tid, name, label, figures }
-        };
-        let reports = guests.vms.iter().zip(vms).map(|(vm, tally)| VmReport {
-            vm: vm.number,
-            pid: vm.pid,
-            name: vm.name.clone(),
-            title: vm.title(),
-            figures: self.figures(tally),
-            vcpus: guests
-                .selected_vcpus(vm)
-                .filter(|vcpu| is_active(&vcpus[*vcpu]))
-                .map(vcpu_report)
-                .collect(),
-        });
-        reports.filter(|report| !report.vcpus.is_empty()).collect()
-    }
+struct Gaps {
+    overflows: u64,
+    losses: u64,
+    trace_offs: u64,
+    time_gaps: u64,
+    lost_records: u64,
+    unmatched_exits: u64,
+    unmatched_tracepoints: u64,
 }
 
 impl Report {
-    pub(super) fn new(tallies: &Tallies<'_>, findings: Findings, top: usize) -> Self {
-        let (source, time_base) = (tallies.source, tallies.source.time_base);
-        let traced = time_base.duration(findings.traced);
-        let vms = Builder { tallies, time_base, traced, top }.vms();
-        let mut notes = findings.notes;
-        if !vms.is_empty() && !source.has_switches() {
-            notes.push(
-                "with no switch records, a vCPU counts as switched out only while another's VMCS is loaded"
-                    .into(),
-            );
-        }
-        if !vms.is_empty() && time_base.unit() == Unit::Ticks {
+    pub(super) fn new(source: &Pt<'_>, baseline: Option<&Pt<'_>>, request: &Request) -> Result<Self> {
+        let tallies = Tallies::new(source, request, request.interval_ns)?;
+        let earlier = baseline.map(|baseline| Tallies::new(baseline, request, None)).transpose()?;
+        let against = earlier.as_ref().map(|earlier| Comparison::new(earlier, &tallies)).transpose()?;
+        let all: Vec<_> = tallies.vms.iter().flat_map(|(_, vcpus)| vcpus.iter().copied()).collect();
+        let (vms, (reasons, switch_records)) = rayon::join(
+            || tallies.vms.par_iter().map(|(vm, vcpus)| VmReport::new(&tallies, *vm, vcpus)).collect(),
+            || (tallies.reasons(&all), SwitchReport::new(source, &tallies.names, request.top)),
+        );
+        let is_traced = source.guests.basis() == Basis::Trace;
+        let mut report = Self {
+            name: source.name(),
+            top: request.top,
+            source: if is_traced { "intel-pt" } else { "tracepoints" },
+            unit: source.time_base.unit(),
+            traced: tallies.traced,
+            timing: if is_traced { source.finest_timing() } else { "tracepoints" },
+            against,
+            vms,
+            reasons,
+            stalls: tallies.stalls(&all),
+            host: tallies.host(),
+            switch_records,
+            intervals: tallies.intervals(),
+            gaps: Gaps::of(source),
+            notes: Vec::new(),
+        };
+        let switch_host = report.switch_records.as_mut().and_then(|records| records.host.as_mut());
+        report.host.as_mut().into_iter().chain(switch_host).for_each(|host| host.tasks.truncate(request.top));
+        report.notes = report.notes(source, baseline);
+        Ok(report)
+    }
+
+    fn notes(&self, source: &Pt<'_>, baseline: Option<&Pt<'_>>) -> Vec<String> {
+        let mut notes = source.notes();
+        notes.extend(source.symbols.notes());
+        if !self.vms.is_empty() && self.unit == Unit::Ticks {
             notes.push("times are in TSC ticks; give --tsc-mhz for seconds and rates".into());
         }
         if let Some(advice) = source.how_to_resolve()
-            && vms.iter().any(|vm| vm.figures.exits.unresolved != 0)
+            && self.vms.iter().any(|vm| vm.figures.exits.unresolved != 0)
         {
             notes.push(format!("to resolve short exits, {advice}"));
         }
-        let timing = source.finest_timing();
-        Self { source: "intel-pt", unit: time_base.unit(), traced, timing, vms, gaps: findings.gaps, notes }
+        if let Some(baseline) = baseline {
+            notes.extend(baseline.notes().iter().map(|note| format!("in {}, {note}", baseline.name())));
+        }
+        notes
+    }
+
+    /// The VM that lost most time comes first.
+    fn ranked_vms(&self) -> Vec<&VmReport> {
+        let mut vms: Vec<_> = self.vms.iter().collect();
+        vms.sort_by_key(|vm| Reverse(vm.figures.times.lost));
+        vms
+    }
+}
+
+impl VmReport {
+    fn new(tallies: &Tallies<'_>, index: usize, vcpus: &[usize]) -> Self {
+        let (source, vm) = (tallies.source, &tallies.source.guests.vms()[index]);
+        let vcpu_report = |&index: &usize| {
+            let vcpu = &source.guests.vcpus()[index];
+            VcpuReport {
+                vmcs: vcpu.vmcs.map(Hex),
+                nested_vmcs: vcpu.nested_vmcs.map(Hex),
+                tid: vcpu.tid,
+                name: vcpu.name.map(|name| ptcorr_hosted::text::Escaped(name).to_string()),
+                label: source.label(index),
+                figures: tallies.figures(&[index], tallies.request.json || tallies.request.each),
+            }
+        };
+        let (figures, vcpus) =
+            rayon::join(|| tallies.figures(vcpus, true), || vcpus.par_iter().map(vcpu_report).collect());
+        Self { vm: vm.number, pid: vm.pid, name: source.vm_name(index), title: source.vm_title(index), short_title: super::holders::short_title(source, index), figures, vcpus }
+    }
+}
+
+impl Gaps {
+    fn of(source: &Pt<'_>) -> Self {
+        let (gaps, shortfall) = (source.gaps(), source.guests.shortfall());
+        Self {
+            overflows: gaps.overflows,
+            losses: gaps.losses,
+            trace_offs: gaps.trace_offs,
+            time_gaps: gaps.time_gaps,
+            lost_records: shortfall.lost_records,
+            unmatched_exits: shortfall.unmatched_exits,
+            unmatched_tracepoints: shortfall.unmatched_tracepoints,
+        }
     }
 }

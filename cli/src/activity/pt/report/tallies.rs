@@ -1,0 +1,79 @@
+//! What is asked for, and the tallies from which every part of the report is made.
+
+use anyhow::Result;
+use ptcorr_core::guests::TimeSpent;
+use ptcorr_core::tracepoint::TracepointKind;
+use rayon::prelude::*;
+
+use super::exit_tally::ExitTally;
+use crate::activity::pt::holders::HolderNames;
+use super::host::HostReport;
+use super::periods::Periods;
+use super::time_tally::TimeTally;
+use crate::activity::pt::source::Pt;
+
+/// What the user asked of `stats`.
+pub(crate) struct Request {
+    pub(crate) json: bool,
+    pub(crate) each: bool,
+    pub(crate) top: usize,
+    pub(crate) interval_ns: Option<u64>,
+    /// IN and the options that `ptcorr flow` needs to read it alike, quoted. `None` if IN cannot be read again.
+    pub(crate) flow_input: Option<String>,
+}
+
+pub(super) struct Tallies<'a> {
+    pub(super) source: &'a Pt<'a>,
+    pub(super) request: &'a Request,
+    pub(super) names: HolderNames<'a>,
+    pub(super) periods: Periods,
+    /// The selected time in which any CPU was recorded, in the report's unit.
+    pub(super) traced: u64,
+    /// Each VM that is reported, with those of its vCPUs that are.
+    pub(super) vms: Vec<(usize, Vec<usize>)>,
+    /// By vCPU.
+    pub(super) time: Vec<TimeTally>,
+    exits: Vec<ExitTally>,
+    pub(super) has_reasons: bool,
+    pub(super) has_wakeups: bool,
+}
+
+impl<'a> Tallies<'a> {
+    pub(super) fn new(source: &'a Pt<'a>, request: &'a Request, interval_ns: Option<u64>) -> Result<Self> {
+        let (guests, periods) = (&source.guests, Periods::new(source, interval_ns)?);
+        let vcpus = 0..guests.vcpus().len();
+        let (exits, time): (_, Vec<_>) = rayon::join(
+            || ExitTally::of_each(source, &periods, request.top),
+            || vcpus.into_par_iter().map(|vcpu| TimeTally::of(source, vcpu, &periods, request.top)).collect(),
+        );
+        // A selection leaves out the vCPUs of which it shows nothing, but never one that was stalled throughout.
+        let is_reported = |&vcpu: &usize| {
+            let spent: TimeSpent = time[vcpu].spent;
+            let shows_something = spent.total() != spent.unknown || !exits[vcpu].by_reason.is_empty();
+            source.selects_vcpu(vcpu) && (shows_something || !source.filter.is_set())
+        };
+        let vms = guests.vms().iter().map(|vm| vm.vcpus.clone().filter(is_reported).collect::<Vec<_>>());
+        Ok(Self {
+            source,
+            request,
+            names: HolderNames::new(source),
+            periods,
+            traced: source.time_base.duration(guests.traced_within(source.window)),
+            vms: vms.enumerate().filter(|(_, vcpus)| !vcpus.is_empty()).collect(),
+            has_reasons: exits.iter().any(|tally| tally.by_reason.keys().any(Option::is_some))
+                || time.iter().any(|tally| tally.spent.blocked != 0),
+            has_wakeups: guests.records(TracepointKind::SchedWaking) || guests.records(TracepointKind::SchedWakeup) || time.iter().any(|tally| tally.spent.woken != 0),
+            time,
+            exits,
+        })
+    }
+
+    pub(super) fn exits_of(&self, vcpus: &[usize]) -> impl Iterator<Item = &ExitTally> {
+        vcpus.iter().map(|&vcpu| &self.exits[vcpu])
+    }
+
+    /// What the host did while the trace ran.
+    pub(super) fn host(&self) -> Option<HostReport> {
+        HostReport::over(self.source, &self.names, self.source.guests.traced())
+    }
+}
