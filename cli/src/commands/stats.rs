@@ -1,7 +1,6 @@
 //! `ptcorr stats`.
 
 use std::env;
-use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -9,7 +8,7 @@ use clap::parser::ValueSource;
 use clap::{Args as _, Command};
 use ptcorr_hosted::text::{shell_word, shown};
 
-use crate::activity::{Request, Source, SourceArgs, StatsOptions, parse_duration, vm_stats};
+use crate::activity::{Request, Source, SourceArgs, StatsOptions, parse_duration, pkvm_stats, vm_stats};
 use crate::outcome::Outcome;
 
 /// Show which VM lost time, when and why; or where pKVM's time goes
@@ -43,15 +42,14 @@ pub(crate) fn run(args: &Args) -> Result<Outcome> {
     let baseline = baseline_input.as_ref().zip(baseline_args.as_ref()).map(|(input, args)| Source::new(input, args));
     let baseline = baseline.transpose().context("in the recording given with --against")?;
 
-    let mut out = BufWriter::new(io::stdout().lock());
-    match (&source, &baseline) {
-        (Source::Pt(source), None) => vm_stats(source, None, &args.request(), &mut out)?,
-        (Source::Pt(source), Some(Source::Pt(baseline))) => vm_stats(source, Some(baseline), &args.request(), &mut out)?,
-        (Source::Pkvm(source), None) if args.interval.is_none() => source.stats(&args.options, &mut out)?,
+    let is_unsolved = baseline.iter().chain([&source]).any(|source| source.outcome() == Outcome::Unsolved);
+    let outcome = if is_unsolved { Outcome::Unsolved } else { Outcome::Done };
+    outcome.print(|out| match (&source, &baseline) {
+        (Source::Pt(source), None) => vm_stats(source, None, &args.request(), out),
+        (Source::Pt(source), Some(Source::Pt(baseline))) => vm_stats(source, Some(baseline), &args.request(), out),
+        (Source::Pkvm(source), None) if args.interval.is_none() => pkvm_stats(source, &args.options, out),
         _ => bail!("--against and --interval need Intel PT or KVM's tracepoints; they do not take pKVM's events"),
-    }
-    out.flush()?;
-    Ok(source.outcome())
+    })
 }
 
 impl Args {

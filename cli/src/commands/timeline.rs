@@ -1,6 +1,6 @@
 //! `ptcorr timeline`.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -32,10 +32,9 @@ pub(crate) fn run(args: &Args) -> Result<Outcome> {
     let drawn = source.timeline(BufWriter::with_capacity(1 << 18, &mut file))?;
     file.commit()?;
 
-    let mut out = BufWriter::new(io::stdout().lock());
-    let (slices, path) = (counted(drawn.slices, "slice"), shown(&args.output));
-    writeln!(out, "wrote {slices} to {path}; open it at https://ui.perfetto.dev")?;
-    write_notes(&mut out, &drawn.notes)?;
-    out.flush()?;
-    Ok(source.outcome())
+    Ok(source.outcome().print_after_writing(|out| {
+        let (slices, path) = (counted(drawn.slices, "slice"), shown(&args.output));
+        writeln!(out, "wrote {slices} to {path}; open it at https://ui.perfetto.dev")?;
+        Ok(write_notes(out, &drawn.notes)?)
+    }))
 }

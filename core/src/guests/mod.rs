@@ -8,6 +8,7 @@ mod coverage;
 mod decode;
 mod error;
 mod facts;
+mod holders;
 mod identity;
 mod interval;
 mod join;
@@ -20,6 +21,7 @@ mod sample;
 mod schedule;
 mod sideband;
 mod stays;
+mod time_spent;
 mod turns;
 mod waits;
 mod witness;
@@ -28,7 +30,9 @@ pub use error::{GuestsError, MAX_EVENTS, MAX_VCPUS};
 pub use facts::{
     Activity, Basis, Exit, Gaps, GuestEvent, Reentry, Span, Turn, Unmatched, Vcpu, Vm, Wait, WaitCause,
 };
+pub use holders::HostTime;
 pub use interval::Interval;
 pub use model::Guests;
 pub use roster::{Member, Roster};
 pub use schedule::Schedule;
+pub use time_spent::TimeSpent;

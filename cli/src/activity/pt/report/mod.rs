@@ -88,7 +88,6 @@ struct Gaps {
     losses: u64,
     trace_offs: u64,
     time_gaps: u64,
-    lost_records: u64,
     unmatched_exits: u64,
     unmatched_tracepoints: u64,
 }
@@ -174,15 +173,14 @@ impl VmReport {
 
 impl Gaps {
     fn of(source: &Pt<'_>) -> Self {
-        let (gaps, shortfall) = (source.gaps(), source.guests.shortfall());
+        let (gaps, unmatched) = (source.gaps(), source.guests.unmatched());
         Self {
             overflows: gaps.overflows,
             losses: gaps.losses,
             trace_offs: gaps.trace_offs,
             time_gaps: gaps.time_gaps,
-            lost_records: shortfall.lost_records,
-            unmatched_exits: shortfall.unmatched_exits,
-            unmatched_tracepoints: shortfall.unmatched_tracepoints,
+            unmatched_exits: unmatched.exits,
+            unmatched_tracepoints: unmatched.tracepoints,
         }
     }
 }
