@@ -1,6 +1,7 @@
 //! What `stats` and `timeline` say of VMs: reasons, waits, stalls and changes.
 
 mod against;
+mod commands;
 mod real;
 mod selection;
 mod timeline;
