@@ -31,7 +31,8 @@ impl Summary {
     /// `nth` gives the value that has so many before it.
     fn new(histogram: Vec<Bin>, mut nth: impl FnMut(u64) -> Option<u64>) -> Self {
         let count: u64 = histogram.iter().map(|bin| bin.count).sum();
-        let [median, p99, max] = [50, 99, 100].map(|percent| nth((count * percent).div_ceil(100).checked_sub(1)?));
+        let [median, p99, max] =
+            [50, 99, 100].map(|percent| nth((count * percent).div_ceil(100).checked_sub(1)?));
         Self { median, p99, max, histogram }
     }
 }
@@ -116,7 +117,9 @@ mod tests {
         for summary in summaries((1..=1000).rev().flat_map(|value| [value * 7; 2]).collect()) {
             assert_eq!([summary.median, summary.p99, summary.max], [3500, 6930, 7000].map(Some));
         }
-        assert!(summaries(vec![]).iter().all(|summary| summary.max.is_none() && summary.histogram.is_empty()));
+        assert!(
+            summaries(vec![]).iter().all(|summary| summary.max.is_none() && summary.histogram.is_empty())
+        );
     }
 
     #[test]

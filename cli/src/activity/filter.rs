@@ -73,35 +73,6 @@ impl Filter {
     }
 }
 
-/// A stretch of time, both ends included, in the unit of the input's own clock.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) struct Window {
-    pub(crate) start: u64,
-    pub(crate) end: u64,
-}
-
-impl Window {
-    pub(crate) fn contains(self, time: u64) -> bool {
-        (self.start..=self.end).contains(&time)
-    }
-
-    /// The part of `other` that lies within.
-    pub(crate) fn clip(self, other: Self) -> Option<Self> {
-        let (start, end) = (self.start.max(other.start), self.end.min(other.end));
-        (start <= end).then_some(Self { start, end })
-    }
-
-    pub(crate) fn length(self) -> u64 {
-        self.end.saturating_sub(self.start)
-    }
-
-    /// The least window that holds `time` and `window`, if there is one.
-    pub(crate) fn widen(window: Option<Self>, time: u64) -> Self {
-        let Self { start, end } = window.unwrap_or(Self { start: time, end: time });
-        Self { start: start.min(time), end: end.max(time) }
-    }
-}
-
 fn hex_digits(text: &str) -> Option<&str> {
     text.strip_prefix("0x").or_else(|| text.strip_prefix("0X"))
 }

@@ -8,19 +8,21 @@ mod pkvm;
 mod pt;
 mod source;
 
+pub(crate) use filter::parse_duration;
 pub(crate) use layout::notes as write_notes;
-pub(crate) use pkvm::info as pkvm_info;
+pub(crate) use pkvm::{info as pkvm_info, stats as pkvm_stats};
+pub(crate) use pt::{Request, stats as vm_stats};
 pub(crate) use source::{Source, SourceArgs};
 
 #[derive(clap::Args)]
 pub(crate) struct StatsOptions {
     /// Print the report as JSON
     #[arg(long)]
-    json: bool,
+    pub(crate) json: bool,
 
     /// Also show the histogram and lists of each vCPU, or of each pKVM reason
     #[arg(long)]
-    each: bool,
+    pub(crate) each: bool,
 
     /// How many items each list has
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..=100))]
@@ -28,7 +30,7 @@ pub(crate) struct StatsOptions {
 }
 
 impl StatsOptions {
-    fn top(&self) -> usize {
+    pub(crate) fn top(&self) -> usize {
         self.top.into()
     }
 }

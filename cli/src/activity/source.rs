@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use ptcorr_hosted::input::{Input, is_raw_pt, not_a_trace};
 
+use super::Drawn;
 use super::filter::Filter;
 use super::pkvm::{self, Pkvm};
 use super::pt::{self, Pt};
-use super::{Drawn, StatsOptions};
 use crate::args::InputArg;
 use crate::outcome::Outcome;
 
@@ -74,13 +74,6 @@ impl<'a> Source<'a> {
         match self {
             Self::Pt(source) => pt::events(source, json, out),
             Self::Pkvm(source) => pkvm::events(source, json, out),
-        }
-    }
-
-    pub(crate) fn stats(&self, options: &StatsOptions, out: &mut dyn Write) -> Result<()> {
-        match self {
-            Self::Pt(source) => pt::stats(source, options, out),
-            Self::Pkvm(source) => pkvm::stats(source, options, out),
         }
     }
 

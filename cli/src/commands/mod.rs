@@ -5,7 +5,7 @@ mod correlate;
 mod dump;
 mod events;
 mod extract;
-mod flow;
+pub(crate) mod flow;
 mod info;
 mod inject;
 mod manual;

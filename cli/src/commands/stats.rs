@@ -39,23 +39,34 @@ pub(crate) fn run(args: &Args) -> Result<Outcome> {
     let source = Source::new(&input, &args.source)?;
     let baseline_args = args.against.as_deref().map(|path| args.source.with_input(path));
     let baseline_input = baseline_args.as_ref().map(SourceArgs::open).transpose()?;
-    let baseline = baseline_input.as_ref().zip(baseline_args.as_ref()).map(|(input, args)| Source::new(input, args));
+    let baseline =
+        baseline_input.as_ref().zip(baseline_args.as_ref()).map(|(input, args)| Source::new(input, args));
     let baseline = baseline.transpose().context("in the recording given with --against")?;
 
     let is_unsolved = baseline.iter().chain([&source]).any(|source| source.outcome() == Outcome::Unsolved);
     let outcome = if is_unsolved { Outcome::Unsolved } else { Outcome::Done };
     outcome.print(|out| match (&source, &baseline) {
         (Source::Pt(source), None) => vm_stats(source, None, &args.request(), out),
-        (Source::Pt(source), Some(Source::Pt(baseline))) => vm_stats(source, Some(baseline), &args.request(), out),
+        (Source::Pt(source), Some(Source::Pt(baseline))) => {
+            vm_stats(source, Some(baseline), &args.request(), out)
+        }
         (Source::Pkvm(source), None) if args.interval.is_none() => pkvm_stats(source, &args.options, out),
-        _ => bail!("--against and --interval need Intel PT or KVM's tracepoints; they do not take pKVM's events"),
+        _ => bail!(
+            "--against and --interval need Intel PT or KVM's tracepoints; they do not take pKVM's events"
+        ),
     })
 }
 
 impl Args {
     fn request(&self) -> Request {
         let StatsOptions { json, each, .. } = self.options;
-        Request { json, each, top: self.options.top(), interval_ns: self.interval, flow_input: flow_input(self.source.path()) }
+        Request {
+            json,
+            each,
+            top: self.options.top(),
+            interval_ns: self.interval,
+            flow_input: flow_input(self.source.path()),
+        }
     }
 }
 
@@ -65,7 +76,8 @@ fn flow_input(path: &Path) -> Option<String> {
     if path == Path::new("-") || !(path.is_file() || path.is_dir()) {
         return None;
     }
-    let given = Args::augment_args(Command::new("stats")).try_get_matches_from(env::args_os().skip(1)).ok()?;
+    let given =
+        Args::augment_args(Command::new("stats")).try_get_matches_from(env::args_os().skip(1)).ok()?;
     let mut words = vec![shown(path)];
     for option in SourceArgs::augment_args(Command::new("source")).get_arguments() {
         let id = option.get_id().as_str();

@@ -47,7 +47,8 @@ impl Schedule<'_> {
     /// What the chosen CPUs did during `time`.
     pub fn host_time(&self, time: Interval, is_chosen: impl Fn(Owner) -> bool) -> HostTime {
         let mut total = HostTime::default();
-        for (task, ticks) in self.cpus().filter(|&cpu| is_chosen(cpu)).flat_map(|cpu| self.holders(cpu, time)) {
+        for (task, ticks) in self.cpus().filter(|&cpu| is_chosen(cpu)).flat_map(|cpu| self.holders(cpu, time))
+        {
             total.known = total.known.saturating_add(ticks);
             if task.tid == 0 {
                 total.idle = total.idle.saturating_add(ticks);

@@ -1,6 +1,7 @@
 //! Tracepoints as values.
 
 use core::ffi::CStr;
+use core::fmt;
 
 use super::access::{Access, AccessKind};
 use super::reason::{ExitReason, Isa};
@@ -119,6 +120,15 @@ impl UserspaceExit {
             (_, 30) => c"X86_WRMSR",
             _ => return None,
         })
+    }
+}
+
+impl fmt::Display for UserspaceExit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.name().and_then(|name| name.to_str().ok()) {
+            Some(name) => f.write_str(name),
+            None => write!(f, "reason {}", self.reason),
+        }
     }
 }
 

@@ -13,6 +13,7 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
+pub(crate) use self::perfetto::query;
 use crate::run::{ExpectStatus, ptcorr};
 
 /// An input, in a folder of its own.

@@ -19,7 +19,7 @@ const SLICES: &str =
     "from slice join track on track.id = slice.track_id left join track up on up.id = track.parent_id";
 
 /// The rows of each query, once the trace has loaded without a problem. `None` if the test must be skipped.
-pub(super) fn query<const N: usize>(trace: &Path, queries: [&str; N]) -> Option<[Value; N]> {
+pub(crate) fn query<const N: usize>(trace: &Path, queries: [&str; N]) -> Option<[Value; N]> {
     outside::tool("node")?;
     let python = env::var_os("PTCORR_PYTHON").unwrap_or_else(|| "python3".into());
     let probe = "from importlib.metadata import version; [version(name) for name in ('perfetto', 'protobuf', 'viztracer')]";

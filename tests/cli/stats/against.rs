@@ -53,7 +53,11 @@ fn a_vm_that_came_or_went_is_said_to() {
     };
     for (before, after, kind, vm) in [(1, 2, "new-vm", json!(2)), (2, 1, "gone-vm", Value::Null)] {
         let found = changes(&pair(&with_vms(before), &with_vms(after)));
-        assert_eq!(found.iter().filter(|change| change["kind"] == kind && change["vm"] == vm).count(), 1, "{found:?}");
+        assert_eq!(
+            found.iter().filter(|change| change["kind"] == kind && change["vm"] == vm).count(),
+            1,
+            "{found:?}"
+        );
     }
 }
 

@@ -75,7 +75,10 @@ fn vcpus(stats: &Value) -> impl Iterator<Item = &Value> {
 
 /// The sum of the times that must add up to the time traced.
 fn accounted(figures: &Value) -> u64 {
-    ["in_guest", "exit_handling", "switched_out", "unknown", "other_cpus"].map(|key| number(&figures[key])).iter().sum()
+    ["in_guest", "exit_handling", "switched_out", "unknown", "other_cpus"]
+        .map(|key| number(&figures[key]))
+        .iter()
+        .sum()
 }
 
 #[track_caller]

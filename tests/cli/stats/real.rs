@@ -20,7 +20,10 @@ fn the_first_screen_says_why_db_got_slow() {
     let screen = report.stdout.lines().take(40).collect::<Vec<_>>().join("\n");
     let says = |words: &[&str]| {
         let sentences = screen.replace(",\n", ", ");
-        assert!(sentences.lines().any(|line| words.iter().all(|word| line.contains(word))), "{words:?}\n{screen}");
+        assert!(
+            sentences.lines().any(|line| words.iter().all(|word| line.contains(word))),
+            "{words:?}\n{screen}"
+        );
     };
     says(&["pid 444", "port 0x3f8 write (serial) 4.6 times as often", "from io_serial_out"]);
     says(&["idle time fell from 26.", "to 4."]);
@@ -30,14 +33,16 @@ fn the_first_screen_says_why_db_got_slow() {
 #[test]
 fn counts_by_reason_are_those_of_perf_script() {
     let Some((path, perf)) = outside::kvm_emulated("kvm-stat").zip(outside::tool("perf")) else { return };
-    let lines = Command::new(perf).args(["script", "-f", "-F", "event,trace", "-i"]).arg(path).exits(0).stdout;
+    let lines =
+        Command::new(perf).args(["script", "-f", "-F", "event,trace", "-i"]).arg(path).exits(0).stdout;
     let mut expected = BTreeMap::new();
     for line in lines.lines().filter(|line| line.contains("kvm:kvm_exit:")) {
         let reason = line.split_whitespace().skip_while(|word| *word != "reason").nth(1).unwrap();
         *expected.entry(reason).or_insert(0) += 1;
     }
     let report = stats("kvm-stat --json").unwrap().json();
-    let found = list(&report["reasons"]).iter().map(|it| (it["name"].as_str().unwrap(), number(&it["exits"])));
+    let found =
+        list(&report["reasons"]).iter().map(|it| (it["name"].as_str().unwrap(), number(&it["exits"])));
     assert!(expected.len() > 5);
     assert_eq!(found.collect::<BTreeMap<_, _>>(), expected);
 }

@@ -25,21 +25,30 @@ fn exits_have_reasons_waits_have_causes_and_the_host_has_tasks() {
     );
     let preempted = "select sum(dur), sum(extract_arg(arg_set_id, 'debug.behind') like '%backup%') from slice
         where name = 'switched out' and extract_arg(arg_set_id, 'debug.cause') = 'preempted'";
-    let backup = format!("select sum(dur) {ON_TRACKS} where track.name like 'Tasks on CPU%' and slice.name = 'backup'");
+    let backup = format!(
+        "select sum(dur) {ON_TRACKS} where track.name like 'Tasks on CPU%' and slice.name = 'backup'"
+    );
     let links = "select count(*), sum(one.name = other.name and one.ts + one.dur < other.ts), sum(one.track_id != other.track_id)
         from flow join slice one on one.id = slice_out join slice other on other.id = slice_in";
-    let Some([serial, preempted, backup, links]) = query(&timeline(&host), [&serial, preempted, &backup, links]) else {
+    let Some([serial, preempted, backup, links]) =
+        query(&timeline(&host), [&serial, preempted, &backup, links])
+    else {
         return;
     };
     let stats = host.stats("");
     assert_eq!(serial, json!([["exit: IO_INSTRUCTION"]]));
-    assert_near(&preempted[0][0], number(&stats["vms"][0]["preempted"]) + number(&stats["vms"][1]["preempted"]), 1);
+    assert_near(
+        &preempted[0][0],
+        number(&stats["vms"][0]["preempted"]) + number(&stats["vms"][1]["preempted"]),
+        1,
+    );
     assert!(number(&preempted[0][1]) > 0);
     assert_near(&backup[0][0], number(&stats["host"]["tasks"][0]["time"]), 1);
 
     // Each return to a CPU has an arrow on the vCPU's track, and one between the CPUs' tracks.
     let waits = host.run.exits.iter().flat_map(|exit| &exit.waits);
-    let returns = waits.filter(|wait| matches!(wait.kind, WaitKind::Woken | WaitKind::Preempted)).count() as u64;
+    let returns =
+        waits.filter(|wait| matches!(wait.kind, WaitKind::Woken | WaitKind::Preempted)).count() as u64;
     assert!(number(&links[0][0]).abs_diff(2 * returns) <= 8, "{links} for {returns}");
     assert_eq!(links[0][1], links[0][0]);
     assert!(number(&links[0][2]) > 0);
@@ -48,7 +57,8 @@ fn exits_have_reasons_waits_have_causes_and_the_host_has_tasks() {
 #[test]
 fn tracepoints_alone_make_a_timeline() {
     let host = Host::new(&KvmScenario::kvm_stat(Hardware::Arm, 200));
-    let halts = format!("select count(*) {ON_TRACKS} where slice.name = 'exit: WFx' and track.name not like 'Host%'");
+    let halts =
+        format!("select count(*) {ON_TRACKS} where slice.name = 'exit: WFx' and track.name not like 'Host%'");
     let Some([halts]) = query(&timeline(&host), [&halts]) else { return };
     let ended = host.run.exits.iter().filter(|exit| exit.cause == Cause::Halt && exit.entry_after.is_some());
     assert!(number(&halts[0][0]) >= ended.count() as u64);
@@ -59,10 +69,12 @@ fn estimated_times_are_called_so() {
     let base = Scenario { mtc: false, cyc: false, psb_bytes: 128, ..KvmScenario::default().base };
     let host = Host::new(&KvmScenario { base, ..KvmScenario::default() });
     let stats = host.stats("--top 100");
-    let estimate = super::list(&stats["vms"][0]["longest"]).iter().find(|exit| exit["estimated"] == true).unwrap();
+    let estimate =
+        super::list(&stats["vms"][0]["longest"]).iter().find(|exit| exit["estimated"] == true).unwrap();
     assert!(estimate["flow"].as_str().unwrap().ends_with("# the time is an estimate"));
 
-    let marked = "select sum(name like '% (estimate)'), count(extract_arg(arg_set_id, 'debug.estimate')) from slice";
+    let marked =
+        "select sum(name like '% (estimate)'), count(extract_arg(arg_set_id, 'debug.estimate')) from slice";
     let Some([marked]) = query(&timeline(&host), [marked]) else { return };
     assert!(number(&marked[0][0]) > 0 && marked[0][0] == marked[0][1], "{marked}");
 }

@@ -14,12 +14,15 @@ fn counts_by_reason_are_true_on_each_kind_of_hardware() {
     for scenario in without_pt.iter().chain([&KvmScenario::default()]) {
         let (host, mut truth) = (Host::new(scenario), BTreeMap::new());
         for exit in &host.run.exits {
-            *truth.entry((u64::from(exit.pid), u64::from(exit.cause.reason(scenario.hardware).0))).or_insert(0) += 1;
+            *truth
+                .entry((u64::from(exit.pid), u64::from(exit.cause.reason(scenario.hardware).0)))
+                .or_insert(0) += 1;
         }
         let (stats, mut found) = (host.stats(""), BTreeMap::new());
         for vm in list(&stats["vms"]) {
             for reason in list(&vm["reasons"]) {
-                *found.entry((number(&vm["pid"]), number(&reason["exit_reason"]))).or_insert(0) += number(&reason["exits"]);
+                *found.entry((number(&vm["pid"]), number(&reason["exit_reason"]))).or_insert(0) +=
+                    number(&reason["exits"]);
             }
         }
         assert_eq!(found, truth, "{:?}", scenario.hardware);
@@ -32,7 +35,9 @@ fn waits_are_split_by_their_cause() {
     let host = Host::new(&KvmScenario { exits: 1500, ..KvmScenario::default() });
     for vm in list(&host.stats("")["vms"]) {
         let exits = || host.run.exits.iter().filter(|exit| vm["pid"] == exit.pid);
-        for (key, kind) in [("preempted", WaitKind::Preempted), ("woken", WaitKind::Woken), ("halted", WaitKind::Halted)] {
+        for (key, kind) in
+            [("preempted", WaitKind::Preempted), ("woken", WaitKind::Woken), ("halted", WaitKind::Halted)]
+        {
             assert_near(&vm[key], host.nanoseconds(exits().map(|exit| exit.waited(kind)).sum()), 10);
         }
         let waited: u64 = list(&vm["waited_behind"]).iter().map(|holder| number(&holder["time"])).sum();
@@ -61,10 +66,22 @@ fn the_worst_stall_is_the_true_one_and_names_who_held_the_cpu() {
     let stats = host.stats("");
     let stall = list(&stats["stalls"]).iter().find(|stall| !stall["reason"].is_null()).unwrap();
     let tsc = u64::from_str_radix(&stall["tsc"].as_str().unwrap()[2..], 16).unwrap();
-    let exit = host.run.exits.iter().rfind(|exit| stall["tid"] == exit.tid && exit.exit.tsc <= tsc + 100).unwrap();
-    let waited = |exit: &ptcorr_tests::sim::kvm::TrueExit| exit.waited(WaitKind::Preempted) + exit.waited(WaitKind::Woken);
-    assert_near(&json!(number(&stall["preempted"]) + number(&stall["woken"])), host.nanoseconds(waited(exit)), 1);
-    assert!(host.run.exits.iter().all(|other| host.nanoseconds(waited(other)) <= number(&stats["stalls"][0]["lost"]) + 100));
+    let exit =
+        host.run.exits.iter().rfind(|exit| stall["tid"] == exit.tid && exit.exit.tsc <= tsc + 100).unwrap();
+    let waited = |exit: &ptcorr_tests::sim::kvm::TrueExit| {
+        exit.waited(WaitKind::Preempted) + exit.waited(WaitKind::Woken)
+    };
+    assert_near(
+        &json!(number(&stall["preempted"]) + number(&stall["woken"])),
+        host.nanoseconds(waited(exit)),
+        1,
+    );
+    assert!(
+        host.run
+            .exits
+            .iter()
+            .all(|other| host.nanoseconds(waited(other)) <= number(&stats["stalls"][0]["lost"]) + 100)
+    );
     assert!(!list(&stall["waited_behind"]).is_empty());
 }
 
@@ -72,7 +89,10 @@ fn the_worst_stall_is_the_true_one_and_names_who_held_the_cpu() {
 fn a_flooded_port_leads_the_accesses() {
     let host = Host::new(&KvmScenario { serial_flood: 0.7, ..KvmScenario::default() });
     let access = &host.stats("")["vms"][0]["accesses"][0];
-    assert_eq!([&access["kind"], &access["address"], &access["write"]], [&json!("port"), &json!("0x3f8"), &json!(true)]);
+    assert_eq!(
+        [&access["kind"], &access["address"], &access["write"]],
+        [&json!("port"), &json!("0x3f8"), &json!(true)]
+    );
     assert_eq!(access["to_user_space"], access["exits"]);
     assert!(host.text("").lines().take(40).any(|line| line.starts_with("  port 0x3f8 write (serial)")));
 }
@@ -95,7 +115,11 @@ fn a_missing_field_is_named_and_the_rest_is_reported() {
     let mut run = KvmRun::of(&KvmScenario::kvm_stat(Hardware::Vmx, 200));
     run.formats.iter_mut().for_each(|format| *format = format.clone().without("exit_reason"));
     let stats = Host::of(run).stats("");
-    assert!(stats["notes"].to_string().contains("kvm:kvm_exit no usable field `exit_reason`"), "{}", stats["notes"]);
+    assert!(
+        stats["notes"].to_string().contains("kvm:kvm_exit no usable field `exit_reason`"),
+        "{}",
+        stats["notes"]
+    );
     assert_eq!(vcpus(&stats).map(|vcpu| number(&vcpu["exits"])).sum::<u64>(), 200);
     assert_eq!(stats["reasons"], json!([]));
 }
@@ -117,7 +141,11 @@ fn every_report_adds_up() {
         let stats: Value = serde_json::from_slice(&output.stdout).unwrap();
         for vcpu in vcpus(&stats) {
             let fates = ["measured", "unresolved", "unfinished"].map(|key| number(&vcpu[key]));
-            assert_eq!((accounted(vcpu), fates.iter().sum()), (number(&stats["traced"]), number(&vcpu["exits"])), "seed {seed}");
+            assert_eq!(
+                (accounted(vcpu), fates.iter().sum()),
+                (number(&stats["traced"]), number(&vcpu["exits"])),
+                "seed {seed}"
+            );
             checked += 1;
         }
     }

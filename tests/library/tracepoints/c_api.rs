@@ -15,12 +15,17 @@ use super::{pio, x86_exit};
 fn open(described: &[Format]) -> ptcorr_tracepoint_formats {
     let (data, mut formats) = (tracing_data(described), unsafe { zeroed() });
     let size = size_of_val(&formats);
-    let status = unsafe { ptcorr_tracepoint_formats_init_tracing_data(&mut formats, size, data.as_ptr(), data.len()) };
+    let status =
+        unsafe { ptcorr_tracepoint_formats_init_tracing_data(&mut formats, size, data.as_ptr(), data.len()) };
     assert_eq!(status, PTCORR_OK);
     formats
 }
 
-fn decode(formats: &ptcorr_tracepoint_formats, id: u16, raw: &[u8]) -> Result<ptcorr_tracepoint, ptcorr_status> {
+fn decode(
+    formats: &ptcorr_tracepoint_formats,
+    id: u16,
+    raw: &[u8],
+) -> Result<ptcorr_tracepoint, ptcorr_status> {
     let (mut out, size) = (ptcorr_tracepoint::default(), size_of::<ptcorr_tracepoint>());
     match unsafe { ptcorr_tracepoint_decode(formats, id.into(), raw.as_ptr(), raw.len(), &mut out, size) } {
         PTCORR_OK => Ok(out),
@@ -30,7 +35,8 @@ fn decode(formats: &ptcorr_tracepoint_formats, id: u16, raw: &[u8]) -> Result<pt
 
 fn problem(formats: &ptcorr_tracepoint_formats, index: u32) -> Option<ptcorr_tracepoint_problem> {
     let (mut out, size) = (ptcorr_tracepoint_problem::default(), size_of::<ptcorr_tracepoint_problem>());
-    (unsafe { ptcorr_tracepoint_formats_get_problem(formats, index, &mut out, size) } == PTCORR_OK).then_some(out)
+    (unsafe { ptcorr_tracepoint_formats_get_problem(formats, index, &mut out, size) } == PTCORR_OK)
+        .then_some(out)
 }
 
 fn text<'a>(pointer: *const c_char) -> Option<&'a str> {
@@ -60,7 +66,14 @@ fn an_exit_has_its_reason_and_its_port() {
 
 #[test]
 fn each_constant_picks_its_own_names() {
-    let isas = [PTCORR_ISA_VMX, PTCORR_ISA_SVM, PTCORR_ISA_ARM_TRAP, PTCORR_ISA_ARM_EXCEPTION, PTCORR_ISA_UNKNOWN, 99];
+    let isas = [
+        PTCORR_ISA_VMX,
+        PTCORR_ISA_SVM,
+        PTCORR_ISA_ARM_TRAP,
+        PTCORR_ISA_ARM_EXCEPTION,
+        PTCORR_ISA_UNKNOWN,
+        99,
+    ];
     let names = [Some("INIT_SIGNAL"), Some("read_cr3"), Some("CP15_32"), Some("ILLEGAL"), None, None];
     assert_eq!(isas.map(|isa| text(ptcorr_tracepoint_reason_name(isa, 3))), names);
     for (access, address, name) in [
@@ -78,7 +91,10 @@ fn each_constant_picks_its_own_names() {
 fn what_cannot_be_read_is_told_apart() {
     let formats = open(&[pio().without("port")]);
     let raw = pio().raw(1, &[]);
-    assert_eq!([pio().id, 99].map(|id| decode(&formats, id, &raw)), [Err(PTCORR_E_FORMAT), Err(PTCORR_ABSENT)]);
+    assert_eq!(
+        [pio().id, 99].map(|id| decode(&formats, id, &raw)),
+        [Err(PTCORR_E_FORMAT), Err(PTCORR_ABSENT)]
+    );
     let first = problem(&formats, 0).unwrap();
     assert_eq!(
         (first.kind, text(first.tracepoint.as_ptr()), text(first.field.as_ptr())),
@@ -92,8 +108,14 @@ fn a_perf_data_is_searched_for_its_formats() {
     let events = vec![Event::beside_trace("kvm:kvm_exit", 2, 1, 1)];
     let bytes = Writer::new(Layout::default(), &Machine::default(), events).finish();
     let (mut formats, size) = (unsafe { zeroed() }, size_of::<ptcorr_tracepoint_formats>());
-    assert_eq!(unsafe { ptcorr_tracepoint_formats_init(&mut formats, size, bytes.as_ptr(), bytes.len()) }, PTCORR_OK);
+    assert_eq!(
+        unsafe { ptcorr_tracepoint_formats_init(&mut formats, size, bytes.as_ptr(), bytes.len()) },
+        PTCORR_OK
+    );
     assert_eq!(problem(&formats, 0).unwrap().kind, PTCORR_TRACEPOINT_PROBLEM_NO_DATA);
-    assert_eq!(unsafe { ptcorr_tracepoint_formats_init(&mut formats, size, bytes.as_ptr(), 4) }, PTCORR_E_FORMAT);
+    assert_eq!(
+        unsafe { ptcorr_tracepoint_formats_init(&mut formats, size, bytes.as_ptr(), 4) },
+        PTCORR_E_FORMAT
+    );
     assert_eq!(decode(&formats, 0, &[]), Err(PTCORR_E_STATE));
 }

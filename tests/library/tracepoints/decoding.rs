@@ -24,7 +24,8 @@ fn fields_are_found_by_name_wherever_they_lie() {
     let values = [("exit_reason", 48), ("guest_rip", 1 << 63), ("isa", 1), ("info1", 0x181), ("vcpu_id", 3)];
     let reason = Some(ExitReason { isa: Isa::Vmx, code: 48 });
     let expected = KvmExit { ip: Some(1 << 63), reason, qualification: Some(0x181), vcpu_id: Some(3) };
-    let shuffled = ["u64 old_info1", "u16 vcpu_id", "u8 isa", "u64 info1", "u64 exit_reason", "u64 guest_rip"];
+    let shuffled =
+        ["u64 old_info1", "u16 vcpu_id", "u8 isa", "u64 info1", "u64 exit_reason", "u64 guest_rip"];
     assert_eq!(exit(&x86_exit(), &values), expected);
     assert_eq!(exit(&Format::new("kvm:kvm_exit", 9, &shuffled), &values), expected);
     assert_eq!(exit(&x86_exit().without("vcpu_id"), &values), KvmExit { vcpu_id: None, ..expected });
@@ -48,13 +49,17 @@ fn reasons_have_perfs_names() {
         (on_arm(2, 1), "WFx", true, false),
         (on_arm(0x8000_0002, 0x24), "DABT_LOW", false, false),
     ] {
-        assert_eq!((&*reason.to_string(), reason.is_halt(), reason.is_failed_entry()), (name, is_halt, has_failed));
+        assert_eq!(
+            (&*reason.to_string(), reason.is_halt(), reason.is_failed_entry()),
+            (name, is_halt, has_failed)
+        );
     }
 }
 
 #[test]
 fn an_io_exit_names_its_port() {
-    let port = |isa, code, info1| exit(&x86_exit(), &[("isa", isa), ("exit_reason", code), ("info1", info1)]).port();
+    let port =
+        |isa, code, info1| exit(&x86_exit(), &[("isa", isa), ("exit_reason", code), ("info1", info1)]).port();
     let serial = |write| Some(Access { kind: AccessKind::Port, address: 0x3f8, write });
     assert_eq!([port(1, 30, 0x3f8_0000), port(1, 30, 0x3f8_0008)], [serial(true), serial(false)]);
     assert_eq!([port(2, 0x7b, 0x3f8_0010), port(2, 0x7b, 0x3f8_0011)], [serial(true), serial(false)]);
@@ -69,7 +74,11 @@ fn entries_have_what_their_kernel_gives() {
         (&["u32 vcpu_id", "u64 rip", "bool immediate_exit"], Some(0x1000), Some(2)),
         (&["u64 vcpu_pc"], Some(0x2000), None),
     ] {
-        assert_decodes(&Format::new("kvm:kvm_entry", 1, fields), &values, Tracepoint::Entry(KvmEntry { ip, vcpu_id }));
+        assert_decodes(
+            &Format::new("kvm:kvm_entry", 1, fields),
+            &values,
+            Tracepoint::Entry(KvmEntry { ip, vcpu_id }),
+        );
     }
 }
 
@@ -84,7 +93,11 @@ fn accesses_read_as_what_they_are() {
         (&mmio, &[("gpa", 0x10), ("type", 2)], "MMIO 0x10 write"),
         (&format("kvm:kvm_fast_mmio", &["u64 gpa"]), &[("gpa", 0x20)], "MMIO 0x20 write"),
         (&format("kvm:kvm_hypercall", &["u64 nr", "u64 a0"]), &[("nr", 10)], "hypercall 0xa"),
-        (&format("kvm:kvm_hvc_arm64", &["u64 vcpu_pc", "u64 r0"]), &[("r0", 0x8400_0000)], "hypercall 0x84000000"),
+        (
+            &format("kvm:kvm_hvc_arm64", &["u64 vcpu_pc", "u64 r0"]),
+            &[("r0", 0x8400_0000)],
+            "hypercall 0x84000000",
+        ),
         (&format("kvm:kvm_hv_hypercall", &["u16 rep_cnt", "u16 code"]), &[("code", 8)], "Hyper-V call 0x8"),
     ] {
         let raw = format.raw(1, values);
@@ -97,11 +110,22 @@ fn accesses_read_as_what_they_are() {
 fn user_space_exits_halts_and_offsets_are_read() {
     let signal = UserspaceExit { reason: 2, errno: -4 };
     let format = Format::new("kvm:kvm_userspace_exit", 1, &["u32 reason", "int errno"]);
-    assert_decodes(&format, &[("reason", 2), ("errno", (-4_i64).cast_unsigned())], Tracepoint::UserspaceExit(signal));
-    assert_eq!([signal, UserspaceExit { errno: 0, ..signal }].map(UserspaceExit::name), [Some(c"INTR"), Some(c"IO")]);
+    assert_decodes(
+        &format,
+        &[("reason", 2), ("errno", (-4_i64).cast_unsigned())],
+        Tracepoint::UserspaceExit(signal),
+    );
+    assert_eq!(
+        [signal, UserspaceExit { errno: 0, ..signal }].map(UserspaceExit::name),
+        [Some(c"INTR"), Some(c"IO")]
+    );
 
     let format = Format::new("kvm:kvm_vcpu_wakeup", 1, &["u64 ns", "bool waited", "bool valid"]);
-    assert_decodes(&format, &[("ns", 900), ("valid", 1)], Tracepoint::HaltEnd { nanoseconds: 900, slept: false });
+    assert_decodes(
+        &format,
+        &[("ns", 900), ("valid", 1)],
+        Tracepoint::HaltEnd { nanoseconds: 900, slept: false },
+    );
 
     let fields = ["u32 vcpu_id", "u64 previous_tsc_offset", "u64 next_tsc_offset"];
     assert_decodes(
@@ -114,9 +138,14 @@ fn user_space_exits_halts_and_offsets_are_read() {
 #[test]
 fn the_scheduler_says_who_runs_and_who_could() {
     for name in ["sched:sched_waking", "sched:sched_wakeup"] {
-        assert_decodes(&Format::new(name, 1, &["char comm[16]", "int pid"]), &[("pid", 7)], Tracepoint::Wakeup { tid: 7 });
+        assert_decodes(
+            &Format::new(name, 1, &["char comm[16]", "int pid"]),
+            &[("pid", 7)],
+            Tracepoint::Wakeup { tid: 7 },
+        );
     }
-    let fields = ["char prev_comm[16]", "int prev_pid", "long prev_state", "char next_comm[16]", "int next_pid"];
+    let fields =
+        ["char prev_comm[16]", "int prev_pid", "long prev_state", "char next_comm[16]", "int next_pid"];
     let format = Format::new("sched:sched_switch", 1, &fields);
     for (state, preempted) in [(0, true), (0x100, true), (0x400, true), (1, false), (0x80, false)] {
         let mut raw = format.raw(1, &[("prev_pid", 5), ("prev_state", state), ("next_pid", 6)]);

@@ -15,14 +15,18 @@ fn problems(formats: &Formats) -> Vec<FormatProblem> {
 #[test]
 fn a_missing_field_is_named_and_the_rest_is_read() {
     let (exit, pio) = (x86_exit().without("exit_reason"), pio().without("port"));
-    let messages: Vec<_> =
-        Formats::parse(&tracing_data(&[exit.clone(), pio.clone()])).problems().map(|it| it.to_string()).collect();
+    let messages: Vec<_> = Formats::parse(&tracing_data(&[exit.clone(), pio.clone()]))
+        .problems()
+        .map(|it| it.to_string())
+        .collect();
     assert_eq!(messages.len(), 2);
     assert!(messages[0].contains("kvm:kvm_exit no usable field `exit_reason`"), "{messages:?}");
     assert!(messages[1].contains("kvm:kvm_pio no usable field `port`"), "{messages:?}");
 
     let raw = exit.raw(1, &[("guest_rip", 9)]);
-    assert!(matches!(decode(&exit, &raw), Some(Tracepoint::Exit(it)) if it.ip == Some(9) && it.reason.is_none()));
+    assert!(
+        matches!(decode(&exit, &raw), Some(Tracepoint::Exit(it)) if it.ip == Some(9) && it.reason.is_none())
+    );
     assert_eq!(decode(&pio, &pio.raw(1, &[])), None);
 }
 
@@ -61,7 +65,8 @@ fn a_big_endian_machines_numbers_and_indirect_names_are_read() {
     let head = head.raw(b"header_page\0").u64(0).raw(b"header_event\0").u64(0).u32(0);
     let data = head.u32(1).raw(b"sched\0").u32(1).u64(text.len() as u64).raw(text.as_bytes());
     let raw = Fields::new(true).u32(3 << 16 | 20).u32(0x1234).u64(1).raw(b"b\0").u16(0x56).raw(b"aa\0").bytes;
-    let Some(Tracepoint::Switch(switch)) = Formats::parse(&data.bytes).decode(TracepointKind::SchedSwitch, &raw)
+    let Some(Tracepoint::Switch(switch)) =
+        Formats::parse(&data.bytes).decode(TracepointKind::SchedSwitch, &raw)
     else {
         panic!()
     };

@@ -43,7 +43,8 @@ fn every_sample_reads_as_perf_prints_it() {
     }
     ours.sort_by_key(|(time, _)| *time);
 
-    let printed = Command::new(perf).args(["script", "-f", "-F", "trace", "-i"]).arg(path).output().unwrap().stdout;
+    let printed =
+        Command::new(perf).args(["script", "-f", "-F", "trace", "-i"]).arg(path).output().unwrap().stdout;
     let printed = String::from_utf8(printed).unwrap();
     assert!(ours.len() > 1000);
     assert_eq!(printed.lines().count(), ours.len());

@@ -4,10 +4,10 @@ use std::io::{self, Write};
 
 use prost::encoding::{bytes, uint64};
 use prost::{Message, Oneof};
+use ptcorr_core::guests::Interval;
 use ptcorr_core::pkvm::{Body, Kind};
 
 use super::read::EVENT_FIELDS;
-use crate::activity::filter::Window;
 
 /// Track events are dropped unless they belong to a sequence. One serves the whole file.
 const SEQUENCE: u32 = 1;
@@ -135,7 +135,7 @@ impl<W: Write> Writer<W> {
     pub(crate) fn slice(
         &mut self,
         track: Track,
-        span_ns: Window,
+        span_ns: Interval,
         name: &str,
         annotations: Vec<Annotation>,
     ) -> io::Result<()> {
@@ -146,7 +146,7 @@ impl<W: Write> Writer<W> {
     pub(crate) fn linked_slice(
         &mut self,
         track: Track,
-        span_ns: Window,
+        span_ns: Interval,
         name: &str,
         debug_annotations: Vec<Annotation>,
         link: Option<u64>,

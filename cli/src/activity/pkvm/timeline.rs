@@ -9,12 +9,12 @@ use std::io::Write;
 use std::iter::once;
 
 use anyhow::Result;
+use ptcorr_core::guests::Interval;
 use ptcorr_core::pkvm::{Body, Kind, Notation, Slice};
 
 use super::describe::{arguments, detail, label, reason};
 use super::source::{Pkvm, Step};
 use crate::activity::Drawn;
-use crate::activity::filter::Window;
 use crate::activity::perfetto::write::{Annotation, Track, Value, Writer};
 
 /// The tracks of reasons, each declared when it is first needed.
@@ -79,7 +79,7 @@ pub(crate) fn timeline(source: &Pkvm<'_>, out: impl Write) -> Result<Drawn> {
             let name = label(Some(reason), detail(&slice).as_deref());
             writer.slice(
                 track,
-                Window { start: slice.start_ns, end: slice.end_ns },
+                Interval { start: slice.start_ns, end: slice.end_ns },
                 &name,
                 annotations(&slice, reason),
             )?;

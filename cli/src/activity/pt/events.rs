@@ -7,7 +7,7 @@ use std::ops::Not;
 use anyhow::Result;
 use ptcorr_core::guests::{Exit, GuestEvent};
 use ptcorr_core::recording::Owner;
-use ptcorr_core::tracepoint::{AccessKind, UserspaceExit};
+use ptcorr_core::tracepoint::AccessKind;
 use ptcorr_core::vmx::Kind;
 use ptcorr_hosted::symbols::Symbol;
 use ptcorr_hosted::text::Hex;
@@ -112,7 +112,7 @@ impl ListedExit {
             mmio: address(&[AccessKind::Mmio]),
             write: exit.access.filter(|_| hypercall.is_none()).map(|access| access.write),
             hypercall,
-            userspace_exit: exit.userspace.map(userspace_name),
+            userspace_exit: exit.userspace.map(|exit| exit.to_string()),
             duration_ns: in_ns(duration),
             latency_ns: in_ns(latency),
             duration_ticks: duration.and_then(|ticks| time_base.tsc(ticks)),
@@ -129,10 +129,6 @@ impl ListedExit {
             .map(|latency| format!(", {} on a CPU", unit.show(latency)));
         Some(format!("took {}{}", unit.show(duration), on_cpu.unwrap_or_default()))
     }
-}
-
-fn userspace_name(exit: UserspaceExit) -> String {
-    exit.name().map_or_else(|| format!("reason {}", exit.reason), |name| name.to_string_lossy().into())
 }
 
 impl Listed {

@@ -1,15 +1,18 @@
 //! VM activity, from Intel PT or KVM's tracepoints: the selecting and showing of core's model of guests.
 
 mod events;
+mod holders;
 mod names;
 mod notes;
 mod report;
+mod slices;
 mod source;
 mod stats;
 mod time_base;
 mod timeline;
 
 pub(crate) use events::events;
+pub(crate) use report::Request;
 pub(crate) use source::{Options, Pt};
 pub(crate) use stats::stats;
 pub(crate) use time_base::TimeBase;

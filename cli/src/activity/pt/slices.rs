@@ -1,11 +1,10 @@
 //! What a span is called in a timeline, and the values that are attached to it.
 
 use ptcorr_core::guests::{Activity, Exit, Span, WaitCause};
-use ptcorr_core::recording::Owner;
 
 use super::holders::{Held, HolderNames};
 use super::report::access_name;
-use super::source::Pt;
+use super::source::{Pt, cpu_of};
 use crate::activity::perfetto::write::{Annotation, Value};
 
 pub(super) struct Slices<'a> {
@@ -25,7 +24,8 @@ impl<'a> Slices<'a> {
             Activity::Handling => {
                 let exit = self.exit_of(span);
                 let reason = exit.and_then(|exit| exit.reason).map(|reason| format!(": {reason}"));
-                let has_latency = exit.and_then(|exit| exit.reentry).is_some_and(|reentry| reentry.handling != 0);
+                let has_latency =
+                    exit.and_then(|exit| exit.reentry).is_some_and(|reentry| reentry.handling != 0);
                 let unresolved = if span.time.length() == 0 && !has_latency { " (unresolved)" } else { "" };
                 format!("exit{}{unresolved}", reason.unwrap_or_default())
             }
@@ -37,7 +37,11 @@ impl<'a> Slices<'a> {
 
     /// On its CPU's track, where a stay in the guest says whose it is.
     pub(super) fn name_on_cpu(&self, vcpu: usize, span: &Span) -> String {
-        if span.activity == Activity::Guest { with_caveat(self.source.full_label(vcpu), span) } else { self.name(span) }
+        if span.activity == Activity::Guest {
+            with_caveat(self.source.full_label(vcpu), span)
+        } else {
+            self.name(span)
+        }
     }
 
     pub(super) fn annotations(&self, vcpu: usize, span: &Span) -> Vec<Annotation> {
@@ -45,13 +49,9 @@ impl<'a> Slices<'a> {
         let exit = self.exit_of(span).filter(|_| span.activity == Activity::Handling);
         let is_nested = span.is_nested || exit.is_some_and(|exit| exit.is_nested);
         let flag = |is_set: bool| is_set.then_some(Value::Integer(1));
-        let cpu = match span.owner {
-            Owner::Cpu(cpu) => Some(Value::Integer(cpu.into())),
-            Owner::Thread(_) => None,
-        };
         let values = [
             ("vmcs", if is_nested { about.nested_vmcs } else { about.vmcs }.map(Value::Pointer)),
-            ("cpu", cpu),
+            ("cpu", cpu_of(span.owner).map(|cpu| Value::Integer(cpu.into()))),
             ("partial", flag(span.is_partial)),
             ("estimate", flag(span.is_estimate)),
             ("nested", flag(is_nested)),
@@ -68,15 +68,15 @@ impl<'a> Slices<'a> {
     fn exit_values(&self, exit: &Exit) -> [(&'static str, Option<Value>); 6] {
         let guests = &self.source.guests;
         let pid = guests.vms()[guests.vcpus()[exit.vcpu].vm].pid;
-        let symbol = exit.guest_ip.filter(|_| !exit.is_nested).and_then(|ip| self.source.symbols.guest(pid, ip, None));
-        let user_space = exit.userspace.map(|to| to.name().map_or_else(|| to.reason.to_string(), |name| name.to_string_lossy().into()));
+        let symbol =
+            exit.guest_ip.filter(|_| !exit.is_nested).and_then(|ip| self.source.symbols.guest(pid, ip, None));
         [
             ("guest_ip", exit.guest_ip.map(Value::Pointer)),
             ("guest_symbol", symbol.map(|symbol| Value::Text(symbol.to_string()))),
             ("guest_cr3", exit.guest_cr3.map(Value::Pointer)),
             ("exit_qualification", exit.qualification.map(Value::Pointer)),
             ("access", exit.access.map(|access| Value::Text(access_name(access)))),
-            ("user_space", user_space.map(Value::Text)),
+            ("userspace_exit", exit.userspace.map(|exit| Value::Text(exit.to_string()))),
         ]
     }
 

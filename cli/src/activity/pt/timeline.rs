@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::io::Write;
 
 use anyhow::Result;
-use ptcorr_core::guests::{Activity, Basis, Interval, Span};
+use ptcorr_core::guests::{Activity, Interval, Span};
 use ptcorr_core::recording::Owner;
 use ptcorr_core::vmx::Kind;
 use ptcorr_hosted::text::Escaped;
@@ -33,6 +33,7 @@ struct Part {
 }
 
 pub(crate) fn timeline(source: &Pt<'_>, out: impl Write) -> Result<Drawn> {
+    source.require_all_vcpus()?;
     let mut writer = Writer::new(out)?;
     let root = writer.track(None, "Virtualization", 0)?;
     let mut painter = Painter { source, slices: Slices::new(source), writer, root, drawn: 0 };
@@ -42,10 +43,6 @@ pub(crate) fn timeline(source: &Pt<'_>, out: impl Write) -> Result<Drawn> {
     painter.writer.finish()?;
 
     let mut notes = source.notes();
-    notes.extend(source.symbols.notes());
-    if source.guests.basis() == Basis::Tracepoints {
-        notes.push("the times are those of KVM's tracepoints".to_owned());
-    }
     if source.time_base.unit() == Unit::Ticks {
         notes.push("a TSC tick is drawn as a nanosecond; give --tsc-mhz for true times".to_owned());
     }
@@ -84,7 +81,8 @@ impl<W: Write> Painter<'_, W> {
         let mut last_handling: Option<usize> = None;
         let Ok(()) = source.guests.visit_spans(vcpu, |span| {
             let is_handling = span.activity == Activity::Handling;
-            let earlier = last_handling.filter(|&at| is_handling && span.exit.is_some() && parts[at].span.exit == span.exit);
+            let earlier = last_handling
+                .filter(|&at| is_handling && span.exit.is_some() && parts[at].span.exit == span.exit);
             // An instant is drawn only if it is all that shows of a stay or of an exit.
             let shows = match span.activity {
                 Activity::Unknown => false,
@@ -117,16 +115,24 @@ impl<W: Write> Painter<'_, W> {
             parts.sort_by_key(|part| (part.span.time.start, part.span.time.end));
             let mut free_from = 0;
             for mut part in parts {
-                let Some(time) = part.span.time.clip(Interval { start: free_from, end: u64::MAX }) else { continue };
+                let Some(time) = part.span.time.clip(Interval { start: free_from, end: u64::MAX }) else {
+                    continue;
+                };
                 (part.span.time, free_from) = (time, time.end);
                 self.draw(track, &self.slices.name_on_cpu(part.vcpu, &part.span), &part)?;
             }
         }
-        for gap in source.guests.events().filter(|it| it.event.kind.is_gap() && it.event.kind != Kind::TimeGap) {
+        for gap in
+            source.guests.events().filter(|it| it.event.kind.is_gap() && it.event.kind != Kind::TimeGap)
+        {
             if let Some((&track, time)) = tracks.get(&gap.owner).zip(gap.event.tsc)
                 && source.window.contains(time)
             {
-                self.writer.instant(track, source.time_base.time(time), &gap.event.kind.name().to_string_lossy())?;
+                self.writer.instant(
+                    track,
+                    source.time_base.time(time),
+                    &gap.event.kind.name().to_string_lossy(),
+                )?;
             }
         }
         Ok(())
@@ -160,6 +166,9 @@ impl<W: Write> Painter<'_, W> {
     }
 
     fn times(&self, ticks: Interval) -> Interval {
-        Interval { start: self.source.time_base.time(ticks.start), end: self.source.time_base.time(ticks.end) }
+        Interval {
+            start: self.source.time_base.time(ticks.start),
+            end: self.source.time_base.time(ticks.end),
+        }
     }
 }

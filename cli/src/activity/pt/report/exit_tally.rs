@@ -74,7 +74,8 @@ pub(super) struct ExitTally {
 impl ExitTally {
     /// A tally for each vCPU, of its selected exits.
     pub(super) fn of_each(source: &Pt<'_>, periods: &Periods, top: usize) -> Vec<Self> {
-        let is_selected: Vec<_> = (0..source.guests.vcpus().len()).map(|vcpu| source.selects_vcpu(vcpu)).collect();
+        let is_selected: Vec<_> =
+            (0..source.guests.vcpus().len()).map(|vcpu| source.selects_vcpu(vcpu)).collect();
         let mut tallies: Vec<_> = is_selected.iter().map(|_| Self::new(top)).collect();
         for exit in source.guests.exits() {
             if is_selected[exit.vcpu] && source.selects(exit.owner, exit.time) {

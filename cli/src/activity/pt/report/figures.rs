@@ -7,12 +7,12 @@ use ptcorr_core::tracepoint::{Access, AccessKind, ExitReason};
 use ptcorr_hosted::text::Hex;
 use serde::Serialize;
 
-use super::tallies::Tallies;
 use super::exit_tally::{Cost, Group, Site, ranked};
-use crate::activity::pt::holders::Holder;
 use super::stalls::{LongExit, StallReport};
+use super::tallies::Tallies;
 use crate::activity::distribution::Summary;
 use crate::activity::layout::{Unit, per_second};
+use crate::activity::pt::holders::Holder;
 
 /// `in_guest`, `exit_handling`, `switched_out`, `unknown` and `other_cpus` add up to the time traced, for each
 /// vCPU. What the recording cannot show is `None`.
@@ -33,7 +33,8 @@ pub(super) struct Times {
 impl Times {
     /// The part of `switched_out` whose cause was not recorded.
     pub(super) fn unexplained_wait(&self) -> u64 {
-        self.switched_out - [self.halted, self.blocked, self.preempted, self.woken].iter().flatten().sum::<u64>()
+        self.switched_out
+            - [self.halted, self.blocked, self.preempted, self.woken].iter().flatten().sum::<u64>()
     }
 }
 
@@ -142,10 +143,13 @@ impl Tallies<'_> {
             let after = self.source.time_base.duration(ticks);
             after - std::mem::replace(&mut before, after)
         };
-        let [in_guest, handling, handling_halts] = [spent.in_guest, spent.handling, spent.handling_halts].map(&mut next);
-        let waits = [spent.halted, spent.blocked, spent.preempted, spent.woken, spent.unspecified].map(&mut next);
+        let [in_guest, handling, handling_halts] =
+            [spent.in_guest, spent.handling, spent.handling_halts].map(&mut next);
+        let waits =
+            [spent.halted, spent.blocked, spent.preempted, spent.woken, spent.unspecified].map(&mut next);
         let [halted, blocked, preempted, woken, _] = waits;
-        let any = |test: fn(&Vcpu<'_>) -> bool| vcpus.iter().any(|&vcpu| test(&self.source.guests.vcpus()[vcpu]));
+        let any =
+            |test: fn(&Vcpu<'_>) -> bool| vcpus.iter().any(|&vcpu| test(&self.source.guests.vcpus()[vcpu]));
         let sees_waits = any(|vcpu| vcpu.has_switches);
         Times {
             in_guest,
@@ -202,7 +206,11 @@ impl Tallies<'_> {
     }
 
     /// Of the exits whose access passes the test.
-    pub(super) fn site_costs(&self, vcpus: &[usize], test: impl Fn(Option<Access>) -> bool) -> Vec<(Site, Cost)> {
+    pub(super) fn site_costs(
+        &self,
+        vcpus: &[usize],
+        test: impl Fn(Option<Access>) -> bool,
+    ) -> Vec<(Site, Cost)> {
         let sites = self.exits_of(vcpus).flat_map(|tally| &tally.by_site);
         ranked(sites.filter(|((_, access), _)| test(*access)).map(|(&(site, _), &cost)| (site, cost)))
     }
@@ -211,7 +219,8 @@ impl Tallies<'_> {
         let report = |reason: ExitReason| ReasonReport {
             exit_reason: reason.code,
             name: reason.to_string(),
-            exits: self.exit_figures(self.exits_of(vcpus).filter_map(|tally| tally.by_reason.get(&Some(reason)))),
+            exits: self
+                .exit_figures(self.exits_of(vcpus).filter_map(|tally| tally.by_reason.get(&Some(reason)))),
         };
         let known = self.reason_costs(vcpus).into_iter().filter_map(|(reason, _)| reason);
         known.take(MAX_REASONS).map(report).collect()
@@ -244,8 +253,13 @@ impl Tallies<'_> {
     pub(super) fn site(&self, vcpu: usize, site: Option<Site>) -> SiteReport {
         let guests = &self.source.guests;
         let pid = guests.vms()[guests.vcpus()[vcpu].vm].pid;
-        let symbol = site.filter(|site| !site.is_nested).and_then(|site| self.source.symbols.guest(pid, site.ip, None));
-        SiteReport { guest_ip: site.map(|site| Hex(site.ip)), guest_symbol: symbol.map(|symbol| symbol.to_string()) }
+        let symbol = site
+            .filter(|site| !site.is_nested)
+            .and_then(|site| self.source.symbols.guest(pid, site.ip, None));
+        SiteReport {
+            guest_ip: site.map(|site| Hex(site.ip)),
+            guest_symbol: symbol.map(|symbol| symbol.to_string()),
+        }
     }
 
     fn guest_ips(&self, vcpus: &[usize]) -> Vec<GuestIp> {

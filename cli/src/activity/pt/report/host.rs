@@ -69,10 +69,12 @@ impl SwitchReport {
 impl VmWaits {
     fn of(source: &Pt<'_>, names: &HolderNames<'_>, index: usize, top: usize) -> Option<Self> {
         let (guests, vm) = (&source.guests, &source.guests.vms()[index]);
-        let vcpus = vm.vcpus.clone().filter(|&vcpu| source.selects_vcpu(vcpu) && guests.vcpus()[vcpu].has_switches);
+        let vcpus =
+            vm.vcpus.clone().filter(|&vcpu| source.selects_vcpu(vcpu) && guests.vcpus()[vcpu].has_switches);
         vcpus.clone().next()?;
         let (mut asleep, mut preempted, mut woken, mut behind) = (0, 0, 0, Held::default());
-        for wait in vcpus.flat_map(|vcpu| guests.waits(vcpu)).filter(|wait| source.selects_owner(wait.owner)) {
+        for wait in vcpus.flat_map(|vcpu| guests.waits(vcpu)).filter(|wait| source.selects_owner(wait.owner))
+        {
             let Some(time) = wait.time.clip(source.window) else { continue };
             match wait.cause {
                 Some(WaitCause::Halted | WaitCause::Blocked) => asleep += time.length(),
@@ -83,7 +85,8 @@ impl VmWaits {
                 Some(WaitCause::Unspecified) | None => {}
             }
         }
-        let [asleep, preempted, woken] = [asleep, preempted, woken].map(|ticks| source.time_base.duration(ticks));
+        let [asleep, preempted, woken] =
+            [asleep, preempted, woken].map(|ticks| source.time_base.duration(ticks));
         let waited_behind = names.ranked([&behind]).into_iter().take(top).collect();
         Some(Self { vm: vm.number, asleep, preempted, woken, waited_behind })
     }

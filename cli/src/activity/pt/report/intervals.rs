@@ -3,9 +3,9 @@
 use ptcorr_core::guests::{Interval, TimeSpent};
 use serde::Serialize;
 
-use super::tallies::Tallies;
 use super::exit_tally::{Cost, ranked};
 use super::figures::Times;
+use super::tallies::Tallies;
 
 #[derive(Serialize)]
 pub(super) struct IntervalReport {

@@ -128,7 +128,6 @@ impl Report {
 
     fn notes(&self, source: &Pt<'_>, baseline: Option<&Pt<'_>>) -> Vec<String> {
         let mut notes = source.notes();
-        notes.extend(source.symbols.notes());
         if !self.vms.is_empty() && self.unit == Unit::Ticks {
             notes.push("times are in TSC ticks; give --tsc-mhz for seconds and rates".into());
         }
@@ -167,7 +166,15 @@ impl VmReport {
         };
         let (figures, vcpus) =
             rayon::join(|| tallies.figures(vcpus, true), || vcpus.par_iter().map(vcpu_report).collect());
-        Self { vm: vm.number, pid: vm.pid, name: source.vm_name(index), title: source.vm_title(index), short_title: super::holders::short_title(source, index), figures, vcpus }
+        Self {
+            vm: vm.number,
+            pid: vm.pid,
+            name: source.vm_name(index),
+            title: source.vm_title(index),
+            short_title: super::holders::short_title(source, index),
+            figures,
+            vcpus,
+        }
     }
 }
 

@@ -40,7 +40,9 @@ impl Periods {
             _ if index == count => whole.end,
             _ => whole.start.saturating_add(time_base.ticks(index * length_ns)).min(whole.end),
         };
-        Ok(Self { times: (0..count).map(|index| Interval { start: edge(index), end: edge(index + 1) }).collect() })
+        Ok(Self {
+            times: (0..count).map(|index| Interval { start: edge(index), end: edge(index + 1) }).collect(),
+        })
     }
 
     pub(super) fn count(&self) -> usize {

@@ -7,12 +7,13 @@ use ptcorr_core::recording::Owner;
 use ptcorr_hosted::text::Hex;
 use serde::Serialize;
 
-use super::tallies::Tallies;
 use super::exit_tally::Site;
 use super::figures::{SiteReport, access_name};
-use crate::activity::pt::holders::{Held, Holder};
+use super::tallies::Tallies;
 use super::time_tally::Stall;
 use crate::activity::layout::seconds;
+use crate::activity::pt::holders::{Held, Holder};
+use crate::activity::pt::source::cpu_of;
 use crate::activity::pt::time_base::TimeBase;
 
 /// A command is given this much more on each side, so that it shows the transitions themselves.
@@ -95,18 +96,30 @@ impl Tallies<'_> {
         let waited_behind = self.names.ranked([&held]).into_iter().take(self.request.top).collect();
         let exit = stall.exit.and_then(|id| self.source.guests.exit(id));
         let stop = self.stop(vcpu, exit.as_ref(), time, owners, is_estimate);
-        StallReport { lost: parts.iter().sum(), exit_handling, blocked, preempted, woken, waited_behind, stop }
+        StallReport {
+            lost: parts.iter().sum(),
+            exit_handling,
+            blocked,
+            preempted,
+            woken,
+            waited_behind,
+            stop,
+        }
     }
 
-    fn stop(&self, vcpu: usize, exit: Option<&Exit>, time: Interval, owners: [Owner; 2], estimated: bool) -> Stop {
+    fn stop(
+        &self,
+        vcpu: usize,
+        exit: Option<&Exit>,
+        time: Interval,
+        owners: [Owner; 2],
+        estimated: bool,
+    ) -> Stop {
         let (source, about) = (self.source, &self.source.guests.vcpus()[vcpu]);
         let remark = if estimated { "  # the time is an estimate" } else { "" };
         Stop {
             vm: source.guests.vms()[about.vm].number,
-            cpu: match owners[0] {
-                Owner::Cpu(cpu) => Some(cpu),
-                Owner::Thread(_) => None,
-            },
+            cpu: cpu_of(owners[0]),
             vmcs: exit.and_then(|exit| exit.vmcs).or(about.vmcs).map(Hex),
             tid: about.tid,
             tsc: source.time_base.tsc(time.start).map(Hex),
@@ -127,7 +140,11 @@ impl Tallies<'_> {
         let time_base = self.source.time_base;
         match time_base.time_ns(time.start).zip(time_base.time_ns(time.end)) {
             Some((start, end)) => {
-                format!("{},{}", seconds(start.saturating_sub(MARGIN_NS)), seconds(end.saturating_add(MARGIN_NS)))
+                format!(
+                    "{},{}",
+                    seconds(start.saturating_sub(MARGIN_NS)),
+                    seconds(end.saturating_add(MARGIN_NS))
+                )
             }
             None => format!("{},{}", Hex(time.start), Hex(time.end)),
         }
@@ -143,7 +160,8 @@ impl Tallies<'_> {
     }
 
     fn flow(&self, time: Interval, owners: [Owner; 2]) -> Option<String> {
-        let input = self.request.flow_input.as_ref().filter(|_| self.source.guests.basis() == Basis::Trace)?;
+        let input =
+            self.request.flow_input.as_ref().filter(|_| self.source.guests.basis() == Basis::Trace)?;
         Some(format!("ptcorr flow {input} --calls --time {}{}", self.time_option(time), cpu_option(owners)))
     }
 }

@@ -6,10 +6,10 @@ use ptcorr_core::tracepoint::TracepointKind;
 use rayon::prelude::*;
 
 use super::exit_tally::ExitTally;
-use crate::activity::pt::holders::HolderNames;
 use super::host::HostReport;
 use super::periods::Periods;
 use super::time_tally::TimeTally;
+use crate::activity::pt::holders::HolderNames;
 use crate::activity::pt::source::Pt;
 
 /// What the user asked of `stats`.
@@ -40,6 +40,7 @@ pub(super) struct Tallies<'a> {
 
 impl<'a> Tallies<'a> {
     pub(super) fn new(source: &'a Pt<'a>, request: &'a Request, interval_ns: Option<u64>) -> Result<Self> {
+        source.require_all_vcpus()?;
         let (guests, periods) = (&source.guests, Periods::new(source, interval_ns)?);
         let vcpus = 0..guests.vcpus().len();
         let (exits, time): (_, Vec<_>) = rayon::join(
@@ -62,7 +63,9 @@ impl<'a> Tallies<'a> {
             vms: vms.enumerate().filter(|(_, vcpus)| !vcpus.is_empty()).collect(),
             has_reasons: exits.iter().any(|tally| tally.by_reason.keys().any(Option::is_some))
                 || time.iter().any(|tally| tally.spent.blocked != 0),
-            has_wakeups: guests.records(TracepointKind::SchedWaking) || guests.records(TracepointKind::SchedWakeup) || time.iter().any(|tally| tally.spent.woken != 0),
+            has_wakeups: guests.records(TracepointKind::SchedWaking)
+                || guests.records(TracepointKind::SchedWakeup)
+                || time.iter().any(|tally| tally.spent.woken != 0),
             time,
             exits,
         })

@@ -5,9 +5,9 @@ use std::convert::Infallible;
 use ptcorr_core::guests::{Activity, Interval, Span, TimeSpent, WaitCause};
 use ptcorr_core::recording::Owner;
 
-use crate::activity::pt::holders::Held;
 use super::periods::Periods;
 use crate::activity::distribution::Heaviest;
+use crate::activity::pt::holders::Held;
 use crate::activity::pt::source::Pt;
 
 /// The time from one stay in the guest to the next, as far as it is selected.

@@ -81,7 +81,11 @@ pub(super) fn running(tallies: &Tallies<'_>, place: usize) -> Amount {
 }
 
 /// Only what `both` recordings could show, so that nothing seems new because it was not recorded before.
-pub(super) fn vm_amounts(tallies: &Tallies<'_>, place: usize, both: [&Tallies<'_>; 2]) -> Vec<(Topic, Amount)> {
+pub(super) fn vm_amounts(
+    tallies: &Tallies<'_>,
+    place: usize,
+    both: [&Tallies<'_>; 2],
+) -> Vec<(Topic, Amount)> {
     let (vcpus, time_base) = (&tallies.vms[place].1, tallies.source.time_base);
     let of_cost = |cost: Cost| vm_amount(tallies, place, time_base.duration(cost.ticks), cost.exits);
     let is_seen = |time: Column| {
@@ -95,8 +99,12 @@ pub(super) fn vm_amounts(tallies: &Tallies<'_>, place: usize, both: [&Tallies<'_
         (ChangeKind::Woken, |times| times.woken),
     ];
     let times = tallies.times(vcpus);
-    let known = kinds.into_iter().filter(|(_, time)| is_seen(*time)).filter_map(|(kind, time)| Some((kind, time(&times)?)));
-    let mut amounts: Vec<_> = known.map(|(kind, time)| (Topic::Time(kind), vm_amount(tallies, place, time, 0))).collect();
+    let known = kinds
+        .into_iter()
+        .filter(|(_, time)| is_seen(*time))
+        .filter_map(|(kind, time)| Some((kind, time(&times)?)));
+    let mut amounts: Vec<_> =
+        known.map(|(kind, time)| (Topic::Time(kind), vm_amount(tallies, place, time, 0))).collect();
     if both.iter().all(|side| side.has_reasons) {
         let reasons = tallies.reason_costs(vcpus).into_iter();
         amounts.extend(reasons.filter_map(|(reason, cost)| Some((Topic::Reason(reason?), of_cost(cost)))));
@@ -116,8 +124,9 @@ fn shows(tallies: &Tallies<'_>, kind: AccessKind) -> bool {
         AccessKind::Port => true,
         AccessKind::Msr => records(TracepointKind::KvmMsr),
         AccessKind::Mmio => records(TracepointKind::KvmMmio),
-        AccessKind::Hypercall => records(TracepointKind::KvmHypercall) || records(TracepointKind::KvmHvcArm64),
+        AccessKind::Hypercall => {
+            records(TracepointKind::KvmHypercall) || records(TracepointKind::KvmHvcArm64)
+        }
         AccessKind::HyperVCall => records(TracepointKind::KvmHvHypercall),
     }
 }
-

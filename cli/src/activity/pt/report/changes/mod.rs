@@ -15,8 +15,8 @@ pub(super) use self::amounts::{Amount, ChangeKind};
 use self::amounts::{Topic, host_amounts, running, vm_amounts};
 use self::twins::twins;
 use super::figures::{SiteReport, access_name};
-use crate::activity::pt::holders::{Holder, short_title};
 use super::tallies::Tallies;
+use crate::activity::pt::holders::{Holder, short_title};
 
 /// A change of less than this share of one CPU is not listed.
 const LEAST_SHARE: f64 = 0.005;
@@ -101,12 +101,15 @@ impl Comparison {
 /// Those worth telling. What one side lacks is 0 there.
 fn differences(subject: Subject, sides: [Vec<(Topic, Amount)>; 2]) -> impl Iterator<Item = Difference> {
     let nothing = sides.each_ref().map(|amounts| {
-        let (of, rate) = amounts.first().map_or((0, None), |(_, amount)| (amount.of, amount.exits_per_second));
+        let (of, rate) =
+            amounts.first().map_or((0, None), |(_, amount)| (amount.of, amount.exits_per_second));
         Amount { of, exits_per_second: rate.map(|_| 0.0), ..Amount::default() }
     });
     let mut by_topic = BTreeMap::new();
     for (side, amounts) in sides.into_iter().enumerate() {
-        amounts.into_iter().for_each(|(topic, amount)| by_topic.entry(topic).or_insert(nothing)[side] = amount);
+        amounts
+            .into_iter()
+            .for_each(|(topic, amount)| by_topic.entry(topic).or_insert(nothing)[side] = amount);
     }
     let all = by_topic.into_iter().map(move |(topic, amounts)| Difference { subject, topic, amounts });
     all.filter(Difference::stands_out)
@@ -122,7 +125,8 @@ impl Difference {
         // A host that goes from 90% idle to 80% is twice as busy.
         let busy = self.amounts.map(|amount| 1.0 - amount.time as f64 / amount.of as f64);
         let is_busier_or_calmer = self.topic == Topic::Time(ChangeKind::Idle) && differ(busy);
-        self.weight() >= LEAST_SHARE && (differ(self.amounts.map(|amount| amount.cpus)) || is_busier_or_calmer)
+        self.weight() >= LEAST_SHARE
+            && (differ(self.amounts.map(|amount| amount.cpus)) || is_busier_or_calmer)
     }
 
     fn explain(self, earlier: &Tallies<'_>, later: &Tallies<'_>) -> Change {
@@ -138,7 +142,9 @@ impl Difference {
             Topic::Time(kind) => (kind, None, SiteReport::default()),
             Topic::Task(name) => (ChangeKind::HostTask, Some(name), SiteReport::default()),
             Topic::Reason(reason) => (ChangeKind::Reason, Some(reason.to_string()), SiteReport::default()),
-            Topic::Access(access) => (ChangeKind::Access, Some(access_name(access)), later.origin(vcpus, access)),
+            Topic::Access(access) => {
+                (ChangeKind::Access, Some(access_name(access)), later.origin(vcpus, access))
+            }
             Topic::Site(site) => (ChangeKind::GuestIp, None, later.site(vcpus[0], Some(site))),
         };
         let is_wait = matches!(kind, ChangeKind::Preempted | ChangeKind::Woken);

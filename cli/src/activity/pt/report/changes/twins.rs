@@ -17,14 +17,16 @@ pub(super) fn twins(before: &Tallies<'_>, after: &Tallies<'_>) -> Vec<Option<usi
         };
         tallies.vms.iter().map(of_vm).collect()
     };
-    let (mut unmatched, later): (BTreeMap<_, _>, _) = (marks(before).into_iter().enumerate().collect(), marks(after));
+    let (mut unmatched, later): (BTreeMap<_, _>, _) =
+        (marks(before).into_iter().enumerate().collect(), marks(after));
     let mut twins = vec![None; later.len()];
     // The first mark that both have decides.
     let verdict = |one: &[Option<String>; 3], other: &[Option<String>; 3]| {
         one.iter().zip(other).find_map(|(one, other)| Some(one.as_ref()? == other.as_ref()?))
     };
     for (twin, marks) in twins.iter_mut().zip(&later) {
-        *twin = unmatched.iter().find(|(_, other)| verdict(marks, other) == Some(true)).map(|(&place, _)| place);
+        *twin =
+            unmatched.iter().find(|(_, other)| verdict(marks, other) == Some(true)).map(|(&place, _)| place);
         twin.inspect(|place| drop(unmatched.remove(place)));
     }
     let left: Vec<_> = (0..twins.len()).filter(|&place| twins[place].is_none()).collect();
@@ -35,4 +37,3 @@ pub(super) fn twins(before: &Tallies<'_>, after: &Tallies<'_>) -> Vec<Option<usi
     }
     twins
 }
-

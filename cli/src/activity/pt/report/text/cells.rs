@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use crate::activity::layout::{Unit, percent, show_rate, table};
-use crate::activity::pt::report::figures::{ExitFigures, Times};
 use crate::activity::pt::holders::Holder;
+use crate::activity::pt::report::figures::{ExitFigures, Times};
 
 /// A cell, with its column's heading. A column whose cells are all empty is left out.
 pub(super) struct Cell {
@@ -27,7 +27,8 @@ pub(super) fn write_rows(out: &mut dyn Write, rows: impl Iterator<Item = Vec<Cel
     let Some(first) = rows.first() else { return Ok(()) };
     let alignment: String = first.iter().map(|cell| cell.alignment).collect();
     let is_used = |column: usize| rows.iter().any(|row| !row[column].text.is_empty());
-    let heading = |(column, cell): (usize, &Cell)| if is_used(column) { cell.heading.clone() } else { String::new() };
+    let heading =
+        |(column, cell): (usize, &Cell)| if is_used(column) { cell.heading.clone() } else { String::new() };
     let headings: Vec<_> = first.iter().enumerate().map(heading).collect();
     let headings = headings.iter().any(|heading| !heading.is_empty()).then_some(headings);
     let texts = rows.into_iter().map(|row| row.into_iter().map(|cell| cell.text).collect());
@@ -51,8 +52,11 @@ pub(super) struct TimeColumns(Vec<TimeColumn>);
 
 impl TimeColumns {
     pub(super) fn of<'a>(rows: impl Iterator<Item = &'a Times> + Clone) -> Self {
-        let waits: [TimeColumn; 3] =
-            [("preempted", |times| times.preempted), ("woken", |times| times.woken), ("halted", |times| times.halted)];
+        let waits: [TimeColumn; 3] = [
+            ("preempted", |times| times.preempted),
+            ("woken", |times| times.woken),
+            ("halted", |times| times.halted),
+        ];
         let rare: [TimeColumn; 4] = [
             ("blocked", |times| times.blocked),
             ("switched out", |times| Some(times.unexplained_wait()).filter(|&time| time != 0)),
@@ -71,20 +75,29 @@ impl TimeColumns {
             right("", percent(times.in_guest, whole)),
             right("handling", unit.show(times.exit_handling)),
         ];
-        first.into_iter().chain(self.0.iter().map(move |(heading, time)| right(heading, unit.show_known(time(times)))))
+        first
+            .into_iter()
+            .chain(self.0.iter().map(move |(heading, time)| right(heading, unit.show_known(time(times)))))
     }
 }
 
 /// There is no rate in ticks.
 pub(super) fn count_cells(exits: u64, rate: Option<f64>, unit: Unit) -> Vec<Cell> {
-    vec![right("exits", exits), right("per s", if unit == Unit::Ticks { String::new() } else { show_rate(rate) })]
+    vec![
+        right("exits", exits),
+        right("per s", if unit == Unit::Ticks { String::new() } else { show_rate(rate) }),
+    ]
 }
 
 pub(super) fn latency_cells(exits: &ExitFigures, unit: Unit) -> Vec<Cell> {
     let latency = &exits.latency;
     let quantiles = [("median", latency.median), ("p99", latency.p99), ("max", latency.max)];
     let unresolved = right("unresolved", unless_zero(exits.unresolved));
-    quantiles.into_iter().map(|(heading, time)| right(heading, unit.show_known(time))).chain([unresolved]).collect()
+    quantiles
+        .into_iter()
+        .map(|(heading, time)| right(heading, unit.show_known(time)))
+        .chain([unresolved])
+        .collect()
 }
 
 /// A row on one kind of exit. Its share is of `handling`, the time that all exits took.

@@ -23,7 +23,8 @@ fn sentence(change: &Change, comparison: &Comparison, unit: Unit) -> String {
     let (before, after, name) = (change.before, change.after, change.name.as_deref().unwrap_or_default());
     let [was, is] = [before, after].map(|amount| percent(amount.time, amount.of));
     let [took, takes] = [before, after].map(|amount| unit.show(amount.time));
-    let has_risen = u128::from(after.time) * u128::from(before.of) > u128::from(before.time) * u128::from(after.of);
+    let has_risen =
+        u128::from(after.time) * u128::from(before.of) > u128::from(before.time) * u128::from(after.of);
     let shares = format!("{} from {was} to {is}", if has_risen { "rose" } else { "fell" });
     let times = format!("for {takes} instead of {took} ({is} of its time instead of {was})");
     let site = change.site.text();
@@ -45,7 +46,9 @@ fn sentence(change: &Change, comparison: &Comparison, unit: Unit) -> String {
             let from = site.map(|site| format!(", from {site}")).unwrap_or_default();
             format!("{name} {}{from}", frequency(before, after, unit))
         }
-        ChangeKind::GuestIp => format!("exits at {} {}", site.unwrap_or_default(), frequency(before, after, unit)),
+        ChangeKind::GuestIp => {
+            format!("exits at {} {}", site.unwrap_or_default(), frequency(before, after, unit))
+        }
     };
     match &change.waited_behind[..] {
         [] => text,

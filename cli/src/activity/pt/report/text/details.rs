@@ -40,7 +40,10 @@ impl Report {
             row.extend(latency_cells(&figures.exits, self.unit));
             row
         };
-        let vcpus = vm.vcpus.iter().map(|vcpu| row(vcpu.name.as_ref().unwrap_or(&vcpu.label), vmcs_text(vcpu), &vcpu.figures, 1));
+        let vcpus = vm
+            .vcpus
+            .iter()
+            .map(|vcpu| row(vcpu.name.as_ref().unwrap_or(&vcpu.label), vmcs_text(vcpu), &vcpu.figures, 1));
         let all = (vm.vcpus.len() > 1).then(|| row("all", String::new(), &vm.figures, vm.vcpus.len()));
         write_rows(out, vcpus.chain(all))
     }
@@ -59,7 +62,9 @@ fn write_latencies(figures: &ExitFigures, unit: Unit, out: &mut dyn Write) -> io
         return Ok(());
     }
     write!(out, "\n  Exit to entry, less time switched out: {measured} measured")?;
-    for (count, why) in [(unresolved, "unresolved (no timing packet between)"), (unfinished, "with no entry seen")] {
+    for (count, why) in
+        [(unresolved, "unresolved (no timing packet between)"), (unfinished, "with no entry seen")]
+    {
         if count != 0 {
             write!(out, ", {count} {why}")?;
         }
@@ -69,7 +74,8 @@ fn write_latencies(figures: &ExitFigures, unit: Unit, out: &mut dyn Write) -> io
 }
 
 fn write_causes(figures: &Figures, unit: Unit, out: &mut dyn Write) -> io::Result<()> {
-    let row = |heading, name, exits| exit_row(vec![left(heading, name)], exits, figures.exits.total_latency, unit);
+    let row =
+        |heading, name, exits| exit_row(vec![left(heading, name)], exits, figures.exits.total_latency, unit);
     write_block(out, figures.reasons.iter().map(|reason| row("Exit reason", &reason.name, &reason.exits)))?;
     let accesses = figures.accesses.iter().map(|access| {
         let mut row = row("Port, MSR or address", &access.name, &access.exits);

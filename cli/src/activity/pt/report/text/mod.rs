@@ -38,7 +38,7 @@ impl Report {
         let exits = counted(total(|vm| vm.figures.exits.exits), "VM exit");
         let (vcpus, vms) = (counted(total(|vm| vm.vcpus.len() as u64), "vCPU"), counted(total(|_| 1), "VM"));
         let timing = match self.timing {
-            "tracepoints" => "KVM's tracepoints, which count part of each exit as time in the guest".to_owned(),
+            "tracepoints" => "KVM's tracepoints".to_owned(),
             packet => format!("{packet} packets"),
         };
         let traced = self.unit.show(self.traced);

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use ptcorr_hosted::text::counted;
 
-use super::cells::{count_cells, exit_row, holders_text, left, right, TimeColumns, write_block, write_rows};
+use super::cells::{TimeColumns, count_cells, exit_row, holders_text, left, right, write_block, write_rows};
 use crate::activity::layout::{Unit, percent, seconds};
 use crate::activity::pt::report::host::HostReport;
 use crate::activity::pt::report::stalls::StallReport;
@@ -27,8 +27,11 @@ impl Report {
 
     fn write_ranking(&self, out: &mut dyn Write) -> io::Result<()> {
         let (vms, unit) = (&self.ranked_vms()[..self.top.min(self.vms.len())], self.unit);
-        let first_of =
-            if vms.len() < self.vms.len() { format!(", the first {} of {}", vms.len(), self.vms.len()) } else { String::new() };
+        let first_of = if vms.len() < self.vms.len() {
+            format!(", the first {} of {}", vms.len(), self.vms.len())
+        } else {
+            String::new()
+        };
         writeln!(out, "\nVMs by time lost (not in the guest, and not halted){first_of}")?;
         let columns = TimeColumns::of(vms.iter().map(|vm| &vm.figures.times));
         let row = |vm: &&VmReport| {
@@ -64,7 +67,12 @@ impl Report {
         for vm in records.vms.iter().take(self.top).filter(|vm| vm.preempted + vm.woken != 0) {
             let holders = holders_text(&vm.waited_behind, Some(vm.vm), self.unit);
             let behind = if holders.is_empty() { holders } else { format!(", behind {holders}") };
-            writeln!(out, "  VM {} waited {} for a CPU{behind}", vm.vm, self.unit.show(vm.preempted + vm.woken))?;
+            writeln!(
+                out,
+                "  VM {} waited {} for a CPU{behind}",
+                vm.vm,
+                self.unit.show(vm.preempted + vm.woken)
+            )?;
         }
         Ok(())
     }
@@ -76,11 +84,14 @@ impl Report {
         let reasons = self.reasons.iter().take(shown);
         write_block(
             out,
-            reasons.map(|reason| exit_row(vec![left("Exit reason", &reason.name)], &reason.exits, handling, self.unit)),
+            reasons.map(|reason| {
+                exit_row(vec![left("Exit reason", &reason.name)], &reason.exits, handling, self.unit)
+            }),
         )?;
         let mut accesses: Vec<_> =
             self.vms.iter().flat_map(|vm| vm.figures.accesses.iter().map(|access| (vm.vm, access))).collect();
-        accesses.sort_by_key(|(_, access)| std::cmp::Reverse((access.exits.total_latency, access.exits.exits)));
+        accesses
+            .sort_by_key(|(_, access)| std::cmp::Reverse((access.exits.total_latency, access.exits.exits)));
         let rows = accesses.into_iter().take(self.top).map(|(vm, access)| {
             let first = vec![left("Port, MSR or address", &access.name), right("VM", vm)];
             let mut row = exit_row(first, &access.exits, handling, self.unit);
@@ -92,13 +103,20 @@ impl Report {
 
     fn write_intervals(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut rows = Vec::new();
-        let columns = TimeColumns::of(self.intervals.iter().flat_map(|interval| &interval.vms).map(|vm| &vm.times));
+        let columns =
+            TimeColumns::of(self.intervals.iter().flat_map(|interval| &interval.vms).map(|vm| &vm.times));
         for interval in &self.intervals {
             for vm in &interval.vms {
                 let whole = interval.traced.saturating_mul(vm.vcpus);
                 let idle = interval.idle.zip(interval.cpu_time).map(|(idle, all)| percent(idle, all));
                 let mut row = vec![
-                    left("from", format!("+{}", seconds(interval.from_start).trim_end_matches('0').trim_end_matches('.'))),
+                    left(
+                        "from",
+                        format!(
+                            "+{}",
+                            seconds(interval.from_start).trim_end_matches('0').trim_end_matches('.')
+                        ),
+                    ),
                     right("VM", vm.vm),
                     right("lost", self.unit.show(vm.times.lost)),
                     right("", percent(vm.times.lost, whole)),
@@ -131,12 +149,16 @@ pub(super) fn write_stall(stall: &StallReport, unit: Unit, out: &mut dyn Write) 
         ("preempted", stall.preempted),
         ("woken", stall.woken),
     ];
-    let parts = parts.iter().filter(|(_, time)| *time != 0).map(|(name, time)| format!("{name} {}", unit.show(*time)));
+    let parts = parts
+        .iter()
+        .filter(|(_, time)| *time != 0)
+        .map(|(name, time)| format!("{name} {}", unit.show(*time)));
     let mut why = parts.collect::<Vec<_>>().join(", ");
     if !stall.waited_behind.is_empty() {
         why += &format!(", behind {}", holders_text(&stall.waited_behind, Some(stop.vm), unit));
     }
-    let exit = stop.access.as_ref().or(stop.reason.as_ref()).map(|exit| format!(", {exit}")).unwrap_or_default();
+    let exit =
+        stop.access.as_ref().or(stop.reason.as_ref()).map(|exit| format!(", {exit}")).unwrap_or_default();
     let site = stop.site.text().map(|site| format!(" in {site}")).unwrap_or_default();
     let estimate = if stop.estimated { " (an estimate)" } else { "" };
     let lost = unit.show(stall.lost);
