@@ -9,7 +9,7 @@ use crate::recording::Owner;
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 #[non_exhaustive]
 pub struct HostTime {
-    /// The time for which switch records say who ran.
+    /// The time that switch records account for, the switches themselves included.
     pub known: u64,
     /// The part of it in which the CPU was idle.
     pub idle: u64,
@@ -47,13 +47,20 @@ impl Schedule<'_> {
     /// What the chosen CPUs did during `time`.
     pub fn host_time(&self, time: Interval, is_chosen: impl Fn(Owner) -> bool) -> HostTime {
         let mut total = HostTime::default();
-        for (task, ticks) in self.cpus().filter(|&cpu| is_chosen(cpu)).flat_map(|cpu| self.holders(cpu, time))
-        {
-            total.known = total.known.saturating_add(ticks);
-            if task.tid == 0 {
-                total.idle = total.idle.saturating_add(ticks);
-            } else if self.is_recorder(task) {
-                total.recorder = total.recorder.saturating_add(ticks);
+        for cpu in self.cpus().filter(|&cpu| is_chosen(cpu)) {
+            let mut last_end = None;
+            for turn in self.turns_on(cpu, time) {
+                let switch =
+                    last_end.replace(turn.time.end).map(|start| Interval { start, end: turn.time.start });
+                let switching =
+                    switch.filter(|&switch| !self.has_loss(cpu, switch)).map_or(0, |it| it.overlap(time));
+                let ticks = turn.time.overlap(time);
+                total.known = total.known.saturating_add(switching).saturating_add(ticks);
+                if turn.task.tid == 0 {
+                    total.idle = total.idle.saturating_add(ticks);
+                } else if self.is_recorder(turn.task) {
+                    total.recorder = total.recorder.saturating_add(ticks);
+                }
             }
         }
         total

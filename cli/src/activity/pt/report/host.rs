@@ -10,7 +10,7 @@ use crate::activity::pt::source::Pt;
 #[derive(Serialize)]
 pub(super) struct HostReport {
     pub(super) cpus: usize,
-    /// The time for which switch records say who ran. The shares are of this.
+    /// The time that switch records account for. The shares are of this.
     pub(super) cpu_time: u64,
     pub(super) idle: u64,
     pub(super) recorder: u64,
@@ -22,15 +22,17 @@ pub(super) struct HostReport {
 impl HostReport {
     /// `None` unless CPU-wide switch records cover some of `times`.
     pub(super) fn over(source: &Pt<'_>, names: &HolderNames<'_>, times: &[Interval]) -> Option<Self> {
-        let cpus: Vec<_> = source.guests.schedule().cpus().filter(|&cpu| source.selects_owner(cpu)).collect();
-        let mut held = Held::default();
+        let (schedule, is_selected) = (source.guests.schedule(), |cpu| source.selects_owner(cpu));
+        let cpus: Vec<_> = schedule.cpus().filter(|&cpu| is_selected(cpu)).collect();
+        let (mut held, mut totals) = (Held::default(), [0; 3]);
         for time in times.iter().filter_map(|time| time.clip(source.window)) {
             cpus.iter().for_each(|&cpu| held.add(source, cpu, time));
+            let part = schedule.host_time(time, is_selected);
+            totals = [totals[0] + part.known, totals[1] + part.idle, totals[2] + part.recorder];
         }
+        let [cpu_time, idle, recorder] = totals.map(|ticks| source.time_base.duration(ticks));
         let mut tasks = names.ranked([&held]);
-        let total = |kind| tasks.iter().filter(|task| task.kind == kind).map(|task| task.time).sum();
-        let [idle, recorder, vms] = [HolderKind::Idle, HolderKind::Recorder, HolderKind::Vm].map(total);
-        let cpu_time = tasks.iter().map(|task| task.time).sum();
+        let vms = tasks.iter().filter(|task| task.kind == HolderKind::Vm).map(|task| task.time).sum();
         tasks.retain(|task| task.kind == HolderKind::Task);
         (cpu_time != 0).then_some(Self { cpus: cpus.len(), cpu_time, idle, recorder, vms, tasks })
     }
