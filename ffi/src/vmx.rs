@@ -131,7 +131,7 @@ fn import_timing(config: &ptcorr_vmx_config) -> Option<Timing> {
     Some(timing)
 }
 
-fn export_event(event: &Event) -> ptcorr_vmx_event {
+pub(crate) fn export_event(event: &Event) -> ptcorr_vmx_event {
     let flags = [
         (PTCORR_VMX_HAS_TSC, event.tsc.is_some()),
         (PTCORR_VMX_HAS_VMCS, event.vmcs.is_some()),

@@ -129,7 +129,7 @@ pub(crate) fn access_number(access: Option<Access>) -> u32 {
 }
 
 /// Bytes as a C string, cut to fit.
-pub(super) fn c_text<const N: usize>(bytes: &[u8]) -> [c_char; N] {
+pub(crate) fn c_text<const N: usize>(bytes: &[u8]) -> [c_char; N] {
     let mut text = [0; N];
     for (slot, &byte) in text.iter_mut().take(N.saturating_sub(1)).zip(bytes) {
         *slot = byte as c_char;
