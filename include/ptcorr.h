@@ -45,18 +45,19 @@
  *    4. What correlation says about places in a trace.
  *    5. Correlating whole buffers of trace, from any container.
  *    6. The short way in: a whole perf.data in memory.
- *    7. The instructions that ran, through host and guest.
- *    8. The single forward pass.
- *    9. VM transitions.
- *   10. perf's flags for a branch.
- *   11. Reading and filling AUX rings.
- *   12. Arm CoreSight: sinks, frames and sync points.
- *   13. Decoding and encoding packets, with their time.
- *   14. The perf.data container.
- *   15. The pKVM tracker.
- *   16. Overlap between consecutive snapshots.
- *   17. KVM's and the scheduler's tracepoints.
- *   18. Writing perf.data.
+ *    7. VM transitions.
+ *    8. VMs, vCPUs and exits of a recording.
+ *    9. The instructions that ran, through host and guest.
+ *   10. The single forward pass.
+ *   11. perf's flags for a branch.
+ *   12. Reading and filling AUX rings.
+ *   13. Arm CoreSight: sinks, frames and sync points.
+ *   14. Decoding and encoding packets, with their time.
+ *   15. The perf.data container.
+ *   16. The pKVM tracker.
+ *   17. Overlap between consecutive snapshots.
+ *   18. KVM's and the scheduler's tracepoints.
+ *   19. Writing perf.data.
  */
 
 #ifndef PTCORR_H
@@ -901,7 +902,868 @@ ptcorr_status ptcorr_recording_visit(const struct ptcorr_recording *recording,
 ptcorr_status ptcorr_recording_rewrite(const struct ptcorr_recording *recording, uint8_t *file, size_t len);
 
 /* ========================================================================================================
- * 7. The instructions that ran, through host and guest.
+ * 7. VM transitions.
+ * ======================================================================================================== */
+
+/**
+ * A guest starts to run.
+ */
+#define PTCORR_VMX_ENTRY 1
+
+/**
+ * A guest stops running.
+ */
+#define PTCORR_VMX_EXIT 2
+
+/**
+ * The host loaded a VMCS, or none: it turns to another vCPU.
+ */
+#define PTCORR_VMX_VMCS_LOAD 3
+
+/**
+ * The trace starts, or resumes after a gap, in the host.
+ */
+#define PTCORR_VMX_IN_HOST 4
+
+/**
+ * The trace starts, or resumes after a gap, in a guest whose entry it does not show.
+ */
+#define PTCORR_VMX_IN_GUEST 5
+
+/**
+ * A gap: the CPU dropped packets.
+ */
+#define PTCORR_VMX_OVERFLOW 6
+
+/**
+ * A gap: trace is missing or damaged.
+ */
+#define PTCORR_VMX_LOST 7
+
+/**
+ * A gap: tracing was switched off.
+ */
+#define PTCORR_VMX_TRACE_OFF 8
+
+/**
+ * A gap in time alone: the clock catches up after an overflow, or meets a stamp that it must ignore.
+ */
+#define PTCORR_VMX_TIME_GAP 9
+
+/**
+ * The event's `tsc` is known.
+ */
+#define PTCORR_VMX_HAS_TSC (1 << 0)
+
+/**
+ * The event's `vmcs` is known.
+ */
+#define PTCORR_VMX_HAS_VMCS (1 << 1)
+
+/**
+ * The event's `guest_ip` is known.
+ */
+#define PTCORR_VMX_HAS_GUEST_IP (1 << 2)
+
+/**
+ * The event's `guest_cr3` is known.
+ */
+#define PTCORR_VMX_HAS_GUEST_CR3 (1 << 3)
+
+/**
+ * The event's `host_ip` is known.
+ */
+#define PTCORR_VMX_HAS_HOST_IP (1 << 4)
+
+/**
+ * The event's `exit_reason` is known.
+ */
+#define PTCORR_VMX_HAS_EXIT_REASON (1 << 5)
+
+/**
+ * The event's `exit_qualification` is known.
+ */
+#define PTCORR_VMX_HAS_EXIT_QUALIFICATION (1 << 6)
+
+/**
+ * The event's `vector` is known.
+ */
+#define PTCORR_VMX_HAS_VECTOR (1 << 7)
+
+/**
+ * No duration may be measured across the event. It has the last time known before the gap.
+ */
+#define PTCORR_VMX_IS_GAP (1 << 8)
+
+/**
+ * An overflow came after the last TSC packet, so `tsc` may be whole MTC wraps too early.
+ */
+#define PTCORR_VMX_TSC_IS_LOWER_BOUND (1 << 9)
+
+/**
+ * The transition or its VMCS is likely but not proven, because the trace just before is missing.
+ */
+#define PTCORR_VMX_IS_INFERRED (1 << 10)
+
+/**
+ * Names a `PTCORR_VMX_*` kind of event, such as "vm-exit".
+ */
+#define PTCORR_VMX_NAME_KIND 1
+
+/**
+ * Names an exit reason, such as "EPT violation".
+ */
+#define PTCORR_VMX_NAME_EXIT_REASON 2
+
+/**
+ * How the traced CPU kept time. With every field but `size` zero, only TSC packets tell the time.
+ */
+typedef struct ptcorr_vmx_config {
+    /**
+     * `sizeof(ptcorr_vmx_config)`.
+     */
+    uint32_t size;
+    /**
+     * TSC ticks in `ctc_ticks` ticks of the crystal clock: EBX of CPUID leaf 15h. 0 ignores MTC packets.
+     */
+    uint32_t tsc_ticks;
+    /**
+     * EAX of CPUID leaf 15h.
+     */
+    uint32_t ctc_ticks;
+    /**
+     * An MTC is sent every 2^mtc_period crystal ticks; at most 15.
+     */
+    uint16_t mtc_period;
+    /**
+     * The core:bus ratio at which a cycle is a TSC tick; at most 255. 0 ignores CYC packets.
+     */
+    uint16_t max_non_turbo_ratio;
+} ptcorr_vmx_config;
+
+/**
+ * One event of one CPU's stream. A field that the trace does not show is 0, and lacks its flag.
+ */
+typedef struct ptcorr_vmx_event {
+    /**
+     * A `PTCORR_VMX_*` kind. Later releases may add kinds.
+     */
+    uint32_t kind;
+    /**
+     * `PTCORR_VMX_HAS_*`, `PTCORR_VMX_IS_*` and `PTCORR_VMX_TSC_IS_LOWER_BOUND`.
+     */
+    uint32_t flags;
+    /**
+     * The stream offset of the packet that shows it.
+     */
+    uint64_t offset;
+    /**
+     * The host's TSC at the last timing packet before it.
+     */
+    uint64_t tsc;
+    /**
+     * Bits 51:12 of the loaded VMCS's address, as perf prints them.
+     */
+    uint64_t vmcs;
+    /**
+     * Where the guest resumes or stopped.
+     */
+    uint64_t guest_ip;
+    /**
+     * The guest's page table.
+     */
+    uint64_t guest_cr3;
+    /**
+     * Where the host resumes after an exit; with Event Trace, also where it left for an entry.
+     */
+    uint64_t host_ip;
+    /**
+     * The exit qualification, with Event Trace.
+     */
+    uint64_t exit_qualification;
+    /**
+     * The exit reason field of the VMCS, with Event Trace.
+     */
+    uint32_t exit_reason;
+    /**
+     * The vector of the interrupt or exception behind an exit, with Event Trace.
+     */
+    uint32_t vector;
+} ptcorr_vmx_event;
+
+/**
+ * Finds the VM transitions in one CPU's Intel PT stream. It may be moved or copied.
+ */
+typedef struct ptcorr_vmx_tracker {
+    uint64_t opaque[192];
+} ptcorr_vmx_tracker;
+
+/**
+ * Prepares a tracker for one CPU's stream, which must already be in host time.
+ *
+ * Returns `PTCORR_E_RANGE` for a field of `config` that is out of range. The tracker borrows nothing,
+ * and one thread at a time may use it.
+ */
+ptcorr_status ptcorr_vmx_tracker_init(struct ptcorr_vmx_tracker *tracker,
+                                      size_t tracker_size,
+                                      const struct ptcorr_vmx_config *config);
+
+/**
+ * Gives a full host TSC from about the time of the trace, to supply the top byte that packets lack.
+ */
+ptcorr_status ptcorr_vmx_tracker_set_reference(struct ptcorr_vmx_tracker *tracker, uint64_t tsc);
+
+/**
+ * Takes the next bytes of the stream, cut anywhere, and writes the events that they complete.
+ *
+ * `events` has room for `capacity` events, at least one, of `event_size` bytes each. Sets `consumed` and
+ * `count`. Returns `PTCORR_OK` when every byte is consumed and every event given, or `PTCORR_AGAIN` when
+ * `events` is full: then call again with the rest, even if none is left. Damage is no error; it gives a
+ * `PTCORR_VMX_LOST` event. Borrows nothing after it returns.
+ */
+ptcorr_status ptcorr_vmx_tracker_feed(struct ptcorr_vmx_tracker *tracker,
+                                      const uint8_t *bytes,
+                                      size_t length,
+                                      size_t *consumed,
+                                      struct ptcorr_vmx_event *events,
+                                      size_t event_size,
+                                      size_t capacity,
+                                      size_t *count);
+
+/**
+ * Says that the next TSC packet to end was left in guest time. Events have no time until the one after it.
+ */
+ptcorr_status ptcorr_vmx_tracker_ignore_next_tsc(struct ptcorr_vmx_tracker *tracker);
+
+/**
+ * Says that the next bytes do not continue the last. The next feed reports the loss and seeks a PSB.
+ */
+ptcorr_status ptcorr_vmx_tracker_mark_loss(struct ptcorr_vmx_tracker *tracker);
+
+/**
+ * Ends the stream. A last feed, of no bytes, then gives any transition that still waited for its target.
+ */
+ptcorr_status ptcorr_vmx_tracker_finish(struct ptcorr_vmx_tracker *tracker);
+
+/**
+ * Gives the host's TSC at the last timing packet, or returns `PTCORR_ABSENT` if it is not known.
+ */
+ptcorr_status ptcorr_vmx_tracker_now(const struct ptcorr_vmx_tracker *tracker, uint64_t *tsc);
+
+/**
+ * Names `value` as `what`, a `PTCORR_VMX_NAME_*`, says.
+ *
+ * Returns `PTCORR_OK` with a static string in `name`, `PTCORR_ABSENT` if the value has no name, or
+ * `PTCORR_E_RANGE` for an unknown `what`. Any thread may call it.
+ */
+ptcorr_status ptcorr_vmx_value_name(uint32_t what, uint32_t value, const char **name);
+
+/* ========================================================================================================
+ * 8. VMs, vCPUs and exits of a recording.
+ * ======================================================================================================== */
+
+/**
+ * Stands for a process, thread, CPU or vCPU that is not known.
+ */
+#define PTCORR_GUESTS_UNKNOWN 4294967295
+
+/**
+ * KVM's tracepoints stand in for Intel PT, and a tick is a nanosecond of perf's time. Else it is one of the host's TSC.
+ */
+#define PTCORR_GUESTS_FROM_TRACEPOINTS (1 << 0)
+
+/**
+ * Context switches were recorded, from `switches_start` to `switches_end`.
+ */
+#define PTCORR_GUESTS_HAS_SWITCHES (1 << 1)
+
+/**
+ * The switches are those of every task, and not just of the tasks that perf followed.
+ */
+#define PTCORR_GUESTS_SWITCHES_ARE_CPU_WIDE (1 << 2)
+
+/**
+ * There are more than 16,384 vCPUs. The transitions of the rest are among the events, but not the exits.
+ */
+#define PTCORR_GUESTS_TOO_MANY_VCPUS (1 << 3)
+
+/**
+ * The guests of a recording, as `ptcorr events` and `ptcorr stats` see them. It may be copied or moved, and any
+ * number of threads may ask it questions at once.
+ */
+typedef struct ptcorr_guests {
+    uint64_t opaque[128];
+} ptcorr_guests;
+
+/**
+ * What a recording shows of guests. Times are in ticks.
+ */
+typedef struct ptcorr_guests_summary {
+    /**
+     * `PTCORR_GUESTS_*` flags.
+     */
+    uint64_t flags;
+    /**
+     * How many VMs ran.
+     */
+    uint64_t vms;
+    /**
+     * How many vCPUs ran.
+     */
+    uint64_t vcpus;
+    /**
+     * The first time that is traced, or 0.
+     */
+    uint64_t start;
+    /**
+     * The last time that is traced, or 0.
+     */
+    uint64_t end;
+    /**
+     * The first time that switch records cover.
+     */
+    uint64_t switches_start;
+    /**
+     * The last time that they cover.
+     */
+    uint64_t switches_end;
+    /**
+     * Within the interval asked for: the ticks in which the recording was watching on any CPU.
+     */
+    uint64_t traced;
+    /**
+     * Within the interval: how often a CPU dropped packets.
+     */
+    uint64_t overflows;
+    /**
+     * Within the interval: how often trace, or the tracepoints that stand in for it, is missing.
+     */
+    uint64_t losses;
+    /**
+     * Within the interval: how often tracing paused, other than with its thread or at the end.
+     */
+    uint64_t trace_offs;
+    /**
+     * Within the interval: how often only the time breaks off.
+     */
+    uint64_t time_gaps;
+    /**
+     * Entries and exits that have no time.
+     */
+    uint64_t untimed_transitions;
+    /**
+     * Exits of the trace for which no `kvm_exit` was found, although that was recorded.
+     */
+    uint64_t unmatched_exits;
+    /**
+     * Samples of `kvm_exit` that fit no exit of the trace; with no trace, samples that lack their partner.
+     */
+    uint64_t unmatched_tracepoints;
+} ptcorr_guests_summary;
+
+/**
+ * Finds the VMs, vCPUs and exits of a recording, from Intel PT, KVM's tracepoints or both.
+ *
+ * `recording` may be one for which `ptcorr_recording_correlate` gave `PTCORR_ABSENT`.
+ * The workspace's memory must not be the recording's. If it is too small, or empty, the result
+ * is `PTCORR_E_TABLE_FULL` and `needed` gets a size that will do. Finding that size decodes the trace, and much
+ * of it is never touched. `PTCORR_E_UNSUPPORTED` means more than 2^28 events.
+ *
+ * It borrows the file and the memory of both workspaces for as long as `guests` is used.
+ */
+ptcorr_status ptcorr_guests_read(struct ptcorr_guests *guests,
+                                 size_t guests_size,
+                                 const struct ptcorr_recording *recording,
+                                 const struct ptcorr_workspace *workspace,
+                                 size_t *needed);
+
+/**
+ * Gives the counts. For the whole recording, `start` is 0 and `end` is `UINT64_MAX`. Borrows nothing more.
+ */
+ptcorr_status ptcorr_guests_get_summary(const struct ptcorr_guests *guests,
+                                        uint64_t start,
+                                        uint64_t end,
+                                        struct ptcorr_guests_summary *summary,
+                                        size_t summary_size);
+
+/**
+ * Gives perf's time for a time in ticks, or `PTCORR_ABSENT` if the recording cannot tell. Borrows nothing more.
+ */
+ptcorr_status ptcorr_guests_get_nanoseconds(const struct ptcorr_guests *guests,
+                                            uint64_t time,
+                                            uint64_t *nanoseconds);
+
+/**
+ * Stands for no exit.
+ */
+#define PTCORR_NO_EXIT 18446744073709551615ull
+
+/**
+ * The exit's `time` is known.
+ */
+#define PTCORR_EXIT_HAS_TIME (1 << 0)
+
+/**
+ * Its `time` is known, and is the host's TSC.
+ */
+#define PTCORR_EXIT_HAS_TSC (1 << 1)
+
+/**
+ * Its `vmcs` is known.
+ */
+#define PTCORR_EXIT_HAS_VMCS (1 << 2)
+
+/**
+ * Its `guest_ip` is known.
+ */
+#define PTCORR_EXIT_HAS_GUEST_IP (1 << 3)
+
+/**
+ * Its `guest_cr3` is known.
+ */
+#define PTCORR_EXIT_HAS_GUEST_CR3 (1 << 4)
+
+/**
+ * Its `host_ip` is known.
+ */
+#define PTCORR_EXIT_HAS_HOST_IP (1 << 5)
+
+/**
+ * Its `isa` and `reason` are known.
+ */
+#define PTCORR_EXIT_HAS_REASON (1 << 6)
+
+/**
+ * Its `qualification` is known.
+ */
+#define PTCORR_EXIT_HAS_QUALIFICATION (1 << 7)
+
+/**
+ * The vCPU's next entry is seen, with no gap before it: `entry_time` and `entry_cpu` are known.
+ */
+#define PTCORR_EXIT_HAS_ENTRY (1 << 8)
+
+/**
+ * Its `latency` is known: it has its entry, and a timing packet came meanwhile.
+ */
+#define PTCORR_EXIT_HAS_LATENCY (1 << 9)
+
+/**
+ * The guest wrote to `address`.
+ */
+#define PTCORR_EXIT_IS_WRITE (1 << 10)
+
+/**
+ * It went out to user space, with `userspace_reason` and `userspace_errno`.
+ */
+#define PTCORR_EXIT_TO_USERSPACE (1 << 11)
+
+/**
+ * A nested guest (L2) made it.
+ */
+#define PTCORR_EXIT_IS_NESTED (1 << 12)
+
+/**
+ * Its `time` rests on a guest's stamp whose host time is only an estimate.
+ */
+#define PTCORR_EXIT_IS_ESTIMATE (1 << 13)
+
+/**
+ * A VM exit. What the recording does not show is `PTCORR_GUESTS_UNKNOWN` if it is an ID, and else lacks its flag.
+ */
+typedef struct ptcorr_exit {
+    /**
+     * `PTCORR_EXIT_*`.
+     */
+    uint32_t flags;
+    /**
+     * The index of its vCPU.
+     */
+    uint32_t vcpu;
+    /**
+     * The number of its VM.
+     */
+    uint32_t vm_number;
+    /**
+     * The VM's process.
+     */
+    uint32_t pid;
+    /**
+     * The vCPU's thread.
+     */
+    uint32_t tid;
+    /**
+     * The CPU, which is unknown where perf followed threads.
+     */
+    uint32_t cpu;
+    /**
+     * What spans and events call it. Later exits have greater ones.
+     */
+    uint64_t id;
+    /**
+     * When, in ticks.
+     */
+    uint64_t time;
+    /**
+     * The ticks until the vCPU's next entry, on any CPU, less those for which its thread was switched out.
+     */
+    uint64_t latency;
+    /**
+     * When that entry is.
+     */
+    uint64_t entry_time;
+    /**
+     * Bits 51:12 of the loaded VMCS's address.
+     */
+    uint64_t vmcs;
+    /**
+     * Where the guest stopped.
+     */
+    uint64_t guest_ip;
+    /**
+     * The guest's page table.
+     */
+    uint64_t guest_cr3;
+    /**
+     * Where the host resumed.
+     */
+    uint64_t host_ip;
+    /**
+     * VMX's exit qualification, or SVM's EXITINFO1.
+     */
+    uint64_t qualification;
+    /**
+     * The port, MSR, MMIO address or hypercall, as `access` says.
+     */
+    uint64_t address;
+    /**
+     * A `PTCORR_ISA_*`. With `reason`, it is what `ptcorr_tracepoint_reason_name` takes.
+     */
+    uint32_t isa;
+    /**
+     * Why it exited.
+     */
+    uint32_t reason;
+    /**
+     * A `PTCORR_ACCESS_*`.
+     */
+    uint32_t access;
+    /**
+     * Where the next entry is.
+     */
+    uint32_t entry_cpu;
+    /**
+     * `KVM_EXIT_*`.
+     */
+    uint32_t userspace_reason;
+    /**
+     * What `KVM_RUN` returned.
+     */
+    int32_t userspace_errno;
+} ptcorr_exit;
+
+/**
+ * Hears of an event, whose `tsc` is in ticks. `cpu` and `vcpu` may be `PTCORR_GUESTS_UNKNOWN`, and `exit_id`
+ * `PTCORR_NO_EXIT`. The event lasts only for the call. A result other than 0 stops the walk.
+ */
+typedef int32_t (*ptcorr_guest_event_fn)(void *context,
+                                         const struct ptcorr_vmx_event *event,
+                                         uint32_t cpu,
+                                         uint32_t vcpu,
+                                         uint64_t exit_id);
+
+/**
+ * Gives the first exit whose `id` is at least `*cursor`, and moves the cursor past it.
+ *
+ * Start at 0 to walk all exits in order of host time, until the result is `PTCORR_END`. Borrows nothing more.
+ */
+ptcorr_status ptcorr_guests_next_exit(const struct ptcorr_guests *guests,
+                                      uint64_t *cursor,
+                                      struct ptcorr_exit *exit,
+                                      size_t exit_size);
+
+/**
+ * Tells `each` of every entry, exit, load of a VMCS and gap, in order of time, as `ptcorr events` lists them.
+ *
+ * Returns `PTCORR_E_STOPPED` if `each` stops it. Borrows nothing more.
+ */
+ptcorr_status ptcorr_guests_visit_events(const struct ptcorr_guests *guests,
+                                         ptcorr_guest_event_fn each,
+                                         void *context);
+
+/**
+ * The vCPU's `vmcs` is known.
+ */
+#define PTCORR_VCPU_HAS_VMCS (1 << 0)
+
+/**
+ * Its guest is a hypervisor, and `nested_vmcs` is known.
+ */
+#define PTCORR_VCPU_HAS_NESTED_VMCS (1 << 1)
+
+/**
+ * Switch records show when its thread was off a CPU.
+ */
+#define PTCORR_VCPU_HAS_SWITCHES (1 << 2)
+
+/**
+ * A virtual machine.
+ */
+typedef struct ptcorr_vm {
+    /**
+     * Its number in every report of the `ptcorr` command, from 1.
+     */
+    uint32_t number;
+    /**
+     * Its process, or `PTCORR_GUESTS_UNKNOWN`.
+     */
+    uint32_t pid;
+    /**
+     * The index of its first vCPU. The others follow.
+     */
+    uint32_t first_vcpu;
+    /**
+     * How many it has.
+     */
+    uint32_t vcpu_count;
+    /**
+     * Its process's name, or empty. It ends in a NUL, and may hold any other byte.
+     */
+    char name[32];
+} ptcorr_vm;
+
+/**
+ * A virtual CPU: a VMCS, and the thread that runs it. A VMCS page that another thread uses is another vCPU.
+ */
+typedef struct ptcorr_vcpu {
+    /**
+     * `PTCORR_VCPU_*`.
+     */
+    uint32_t flags;
+    /**
+     * The index of its VM.
+     */
+    uint32_t vm;
+    /**
+     * Its thread where the recording proves it, or `PTCORR_GUESTS_UNKNOWN`.
+     */
+    uint32_t tid;
+    /**
+     * KVM's number for it, or `PTCORR_GUESTS_UNKNOWN`.
+     */
+    uint32_t id;
+    /**
+     * Bits 51:12 of its VMCS's address.
+     */
+    uint64_t vmcs;
+    /**
+     * The VMCS under which its thread runs its guest's own guests (L2).
+     */
+    uint64_t nested_vmcs;
+    /**
+     * Its thread's name, as in `ptcorr_vm`.
+     */
+    char name[32];
+} ptcorr_vcpu;
+
+/**
+ * Gives the VM with this index, from 0, or `PTCORR_END` after the last. Borrows nothing more.
+ */
+ptcorr_status ptcorr_guests_get_vm(const struct ptcorr_guests *guests,
+                                   uint32_t index,
+                                   struct ptcorr_vm *vm,
+                                   size_t vm_size);
+
+/**
+ * Gives the vCPU with this index, from 0, or `PTCORR_END` after the last. Borrows nothing more.
+ */
+ptcorr_status ptcorr_guests_get_vcpu(const struct ptcorr_guests *guests,
+                                     uint32_t index,
+                                     struct ptcorr_vcpu *vcpu,
+                                     size_t vcpu_size);
+
+/**
+ * Gives the index of the vCPU that uses a VMCS at a time, or `PTCORR_ABSENT` if none ever does. Borrows nothing more.
+ */
+ptcorr_status ptcorr_guests_find_vcpu(const struct ptcorr_guests *guests,
+                                      uint64_t vmcs,
+                                      uint64_t time,
+                                      uint32_t *index);
+
+/**
+ * Gives the last name of any of the host's threads, or `PTCORR_ABSENT`.
+ *
+ * The name lies in the file, may hold any bytes, and is `len` long with no NUL.
+ */
+ptcorr_status ptcorr_guests_get_thread_name(const struct ptcorr_guests *guests,
+                                            uint32_t tid,
+                                            const uint8_t **name,
+                                            size_t *len);
+
+/**
+ * The recording does not tell what the vCPU does.
+ */
+#define PTCORR_ACTIVITY_UNKNOWN 0
+
+/**
+ * It runs its guest.
+ */
+#define PTCORR_ACTIVITY_GUEST 1
+
+/**
+ * Its thread is on a CPU, in the host's kernel or user space.
+ */
+#define PTCORR_ACTIVITY_HANDLING 2
+
+/**
+ * Its thread sleeps, and nothing says that its guest has work to do.
+ */
+#define PTCORR_ACTIVITY_HALTED 3
+
+/**
+ * Its thread sleeps in an exit that is known to be no halt.
+ */
+#define PTCORR_ACTIVITY_BLOCKED 4
+
+/**
+ * Its thread could run, but another task got the CPU.
+ */
+#define PTCORR_ACTIVITY_PREEMPTED 5
+
+/**
+ * Its thread was woken, and has no CPU yet.
+ */
+#define PTCORR_ACTIVITY_WOKEN 6
+
+/**
+ * Its thread is on no CPU, and no record says why.
+ */
+#define PTCORR_ACTIVITY_SWITCHED_OUT 7
+
+/**
+ * It is in the guest, and the trace lacks the entry or the exit.
+ */
+#define PTCORR_SPAN_IS_PARTIAL (1 << 0)
+
+/**
+ * One of its ends rests on a guest's stamp whose host time is only an estimate.
+ */
+#define PTCORR_SPAN_IS_ESTIMATE (1 << 1)
+
+/**
+ * It is in a nested guest.
+ */
+#define PTCORR_SPAN_IS_NESTED (1 << 2)
+
+/**
+ * The thread left the CPU although it could have run on.
+ */
+#define PTCORR_TURN_PREEMPTED (1 << 0)
+
+/**
+ * Time that a vCPU spent on one activity, in ticks.
+ */
+typedef struct ptcorr_span {
+    /**
+     * A `PTCORR_ACTIVITY_*`.
+     */
+    uint32_t activity;
+    /**
+     * `PTCORR_SPAN_*`.
+     */
+    uint32_t flags;
+    /**
+     * The index of its vCPU.
+     */
+    uint32_t vcpu;
+    /**
+     * The CPU that it is on, has left or is woken on; or `PTCORR_GUESTS_UNKNOWN`.
+     */
+    uint32_t cpu;
+    /**
+     * When it begins.
+     */
+    uint64_t start;
+    /**
+     * When it ends.
+     */
+    uint64_t end;
+    /**
+     * The exit that is being handled, or that ends this stay in the guest; or `PTCORR_NO_EXIT`.
+     */
+    uint64_t exit_id;
+} ptcorr_span;
+
+/**
+ * Time for which one thread held a CPU, in ticks.
+ */
+typedef struct ptcorr_turn {
+    /**
+     * `PTCORR_TURN_*`.
+     */
+    uint32_t flags;
+    /**
+     * The CPU, or `PTCORR_GUESTS_UNKNOWN`.
+     */
+    uint32_t cpu;
+    /**
+     * The process, or `PTCORR_GUESTS_UNKNOWN`.
+     */
+    uint32_t pid;
+    /**
+     * The thread; 0 is the idle task.
+     */
+    uint32_t tid;
+    /**
+     * When it begins.
+     */
+    uint64_t start;
+    /**
+     * When it ends.
+     */
+    uint64_t end;
+} ptcorr_turn;
+
+/**
+ * Hears of a span, which lasts only for the call. A result other than 0 stops the walk.
+ */
+typedef int32_t (*ptcorr_span_fn)(void *context, const struct ptcorr_span *span);
+
+/**
+ * Tells `each` of a vCPU's spans, in order. They fill the traced time exactly.
+ *
+ * A stay in the guest, or the handling of an exit, within which no timing packet fell has a span of no length.
+ * Returns `PTCORR_E_STOPPED` if `each` stops it. Borrows nothing more.
+ */
+ptcorr_status ptcorr_guests_visit_spans(const struct ptcorr_guests *guests,
+                                        uint32_t vcpu,
+                                        ptcorr_span_fn each,
+                                        void *context);
+
+/**
+ * Gives a vCPU's wait with this index, from 0, or `PTCORR_END` after the last.
+ *
+ * Its waits are the times for which its thread was on no CPU, over all that the switch records cover. That is
+ * often much more than is traced. None has an exit, or is `PTCORR_ACTIVITY_BLOCKED`. Borrows nothing more.
+ */
+ptcorr_status ptcorr_guests_get_wait(const struct ptcorr_guests *guests,
+                                     uint32_t vcpu,
+                                     size_t index,
+                                     struct ptcorr_span *wait,
+                                     size_t wait_size);
+
+/**
+ * Gives the turn with this index, from 0, or `PTCORR_END` after the last. They are by CPU, and then by time.
+ *
+ * Borrows nothing more.
+ */
+ptcorr_status ptcorr_guests_get_turn(const struct ptcorr_guests *guests,
+                                     size_t index,
+                                     struct ptcorr_turn *turn,
+                                     size_t turn_size);
+
+/* ========================================================================================================
+ * 9. The instructions that ran, through host and guest.
  * ======================================================================================================== */
 
 /**
@@ -1391,7 +2253,7 @@ ptcorr_status ptcorr_flow_kind_name(uint32_t kind,
                                     const char **name);
 
 /* ========================================================================================================
- * 8. The single forward pass.
+ * 10. The single forward pass.
  * ======================================================================================================== */
 
 /**
@@ -1549,264 +2411,7 @@ ptcorr_status ptcorr_live_get_counts(const struct ptcorr_live *live,
                                      size_t counts_size);
 
 /* ========================================================================================================
- * 9. VM transitions.
- * ======================================================================================================== */
-
-/**
- * A guest starts to run.
- */
-#define PTCORR_VMX_ENTRY 1
-
-/**
- * A guest stops running.
- */
-#define PTCORR_VMX_EXIT 2
-
-/**
- * The host loaded a VMCS, or none: it turns to another vCPU.
- */
-#define PTCORR_VMX_VMCS_LOAD 3
-
-/**
- * The trace starts, or resumes after a gap, in the host.
- */
-#define PTCORR_VMX_IN_HOST 4
-
-/**
- * The trace starts, or resumes after a gap, in a guest whose entry it does not show.
- */
-#define PTCORR_VMX_IN_GUEST 5
-
-/**
- * A gap: the CPU dropped packets.
- */
-#define PTCORR_VMX_OVERFLOW 6
-
-/**
- * A gap: trace is missing or damaged.
- */
-#define PTCORR_VMX_LOST 7
-
-/**
- * A gap: tracing was switched off.
- */
-#define PTCORR_VMX_TRACE_OFF 8
-
-/**
- * A gap in time alone: the clock catches up after an overflow, or meets a stamp that it must ignore.
- */
-#define PTCORR_VMX_TIME_GAP 9
-
-/**
- * The event's `tsc` is known.
- */
-#define PTCORR_VMX_HAS_TSC (1 << 0)
-
-/**
- * The event's `vmcs` is known.
- */
-#define PTCORR_VMX_HAS_VMCS (1 << 1)
-
-/**
- * The event's `guest_ip` is known.
- */
-#define PTCORR_VMX_HAS_GUEST_IP (1 << 2)
-
-/**
- * The event's `guest_cr3` is known.
- */
-#define PTCORR_VMX_HAS_GUEST_CR3 (1 << 3)
-
-/**
- * The event's `host_ip` is known.
- */
-#define PTCORR_VMX_HAS_HOST_IP (1 << 4)
-
-/**
- * The event's `exit_reason` is known.
- */
-#define PTCORR_VMX_HAS_EXIT_REASON (1 << 5)
-
-/**
- * The event's `exit_qualification` is known.
- */
-#define PTCORR_VMX_HAS_EXIT_QUALIFICATION (1 << 6)
-
-/**
- * The event's `vector` is known.
- */
-#define PTCORR_VMX_HAS_VECTOR (1 << 7)
-
-/**
- * No duration may be measured across the event. It has the last time known before the gap.
- */
-#define PTCORR_VMX_IS_GAP (1 << 8)
-
-/**
- * An overflow came after the last TSC packet, so `tsc` may be whole MTC wraps too early.
- */
-#define PTCORR_VMX_TSC_IS_LOWER_BOUND (1 << 9)
-
-/**
- * The transition or its VMCS is likely but not proven, because the trace just before is missing.
- */
-#define PTCORR_VMX_IS_INFERRED (1 << 10)
-
-/**
- * Names a `PTCORR_VMX_*` kind of event, such as "vm-exit".
- */
-#define PTCORR_VMX_NAME_KIND 1
-
-/**
- * Names an exit reason, such as "EPT violation".
- */
-#define PTCORR_VMX_NAME_EXIT_REASON 2
-
-/**
- * How the traced CPU kept time. With every field but `size` zero, only TSC packets tell the time.
- */
-typedef struct ptcorr_vmx_config {
-    /**
-     * `sizeof(ptcorr_vmx_config)`.
-     */
-    uint32_t size;
-    /**
-     * TSC ticks in `ctc_ticks` ticks of the crystal clock: EBX of CPUID leaf 15h. 0 ignores MTC packets.
-     */
-    uint32_t tsc_ticks;
-    /**
-     * EAX of CPUID leaf 15h.
-     */
-    uint32_t ctc_ticks;
-    /**
-     * An MTC is sent every 2^mtc_period crystal ticks; at most 15.
-     */
-    uint16_t mtc_period;
-    /**
-     * The core:bus ratio at which a cycle is a TSC tick; at most 255. 0 ignores CYC packets.
-     */
-    uint16_t max_non_turbo_ratio;
-} ptcorr_vmx_config;
-
-/**
- * One event of one CPU's stream. A field that the trace does not show is 0, and lacks its flag.
- */
-typedef struct ptcorr_vmx_event {
-    /**
-     * A `PTCORR_VMX_*` kind. Later releases may add kinds.
-     */
-    uint32_t kind;
-    /**
-     * `PTCORR_VMX_HAS_*`, `PTCORR_VMX_IS_*` and `PTCORR_VMX_TSC_IS_LOWER_BOUND`.
-     */
-    uint32_t flags;
-    /**
-     * The stream offset of the packet that shows it.
-     */
-    uint64_t offset;
-    /**
-     * The host's TSC at the last timing packet before it.
-     */
-    uint64_t tsc;
-    /**
-     * Bits 51:12 of the loaded VMCS's address, as perf prints them.
-     */
-    uint64_t vmcs;
-    /**
-     * Where the guest resumes or stopped.
-     */
-    uint64_t guest_ip;
-    /**
-     * The guest's page table.
-     */
-    uint64_t guest_cr3;
-    /**
-     * Where the host resumes after an exit; with Event Trace, also where it left for an entry.
-     */
-    uint64_t host_ip;
-    /**
-     * The exit qualification, with Event Trace.
-     */
-    uint64_t exit_qualification;
-    /**
-     * The exit reason field of the VMCS, with Event Trace.
-     */
-    uint32_t exit_reason;
-    /**
-     * The vector of the interrupt or exception behind an exit, with Event Trace.
-     */
-    uint32_t vector;
-} ptcorr_vmx_event;
-
-/**
- * Finds the VM transitions in one CPU's Intel PT stream. It may be moved or copied.
- */
-typedef struct ptcorr_vmx_tracker {
-    uint64_t opaque[192];
-} ptcorr_vmx_tracker;
-
-/**
- * Prepares a tracker for one CPU's stream, which must already be in host time.
- *
- * Returns `PTCORR_E_RANGE` for a field of `config` that is out of range. The tracker borrows nothing,
- * and one thread at a time may use it.
- */
-ptcorr_status ptcorr_vmx_tracker_init(struct ptcorr_vmx_tracker *tracker,
-                                      size_t tracker_size,
-                                      const struct ptcorr_vmx_config *config);
-
-/**
- * Gives a full host TSC from about the time of the trace, to supply the top byte that packets lack.
- */
-ptcorr_status ptcorr_vmx_tracker_set_reference(struct ptcorr_vmx_tracker *tracker, uint64_t tsc);
-
-/**
- * Takes the next bytes of the stream, cut anywhere, and writes the events that they complete.
- *
- * `events` has room for `capacity` events, at least one, of `event_size` bytes each. Sets `consumed` and
- * `count`. Returns `PTCORR_OK` when every byte is consumed and every event given, or `PTCORR_AGAIN` when
- * `events` is full: then call again with the rest, even if none is left. Damage is no error; it gives a
- * `PTCORR_VMX_LOST` event. Borrows nothing after it returns.
- */
-ptcorr_status ptcorr_vmx_tracker_feed(struct ptcorr_vmx_tracker *tracker,
-                                      const uint8_t *bytes,
-                                      size_t length,
-                                      size_t *consumed,
-                                      struct ptcorr_vmx_event *events,
-                                      size_t event_size,
-                                      size_t capacity,
-                                      size_t *count);
-
-/**
- * Says that the next TSC packet to end was left in guest time. Events have no time until the one after it.
- */
-ptcorr_status ptcorr_vmx_tracker_ignore_next_tsc(struct ptcorr_vmx_tracker *tracker);
-
-/**
- * Says that the next bytes do not continue the last. The next feed reports the loss and seeks a PSB.
- */
-ptcorr_status ptcorr_vmx_tracker_mark_loss(struct ptcorr_vmx_tracker *tracker);
-
-/**
- * Ends the stream. A last feed, of no bytes, then gives any transition that still waited for its target.
- */
-ptcorr_status ptcorr_vmx_tracker_finish(struct ptcorr_vmx_tracker *tracker);
-
-/**
- * Gives the host's TSC at the last timing packet, or returns `PTCORR_ABSENT` if it is not known.
- */
-ptcorr_status ptcorr_vmx_tracker_now(const struct ptcorr_vmx_tracker *tracker, uint64_t *tsc);
-
-/**
- * Names `value` as `what`, a `PTCORR_VMX_NAME_*`, says.
- *
- * Returns `PTCORR_OK` with a static string in `name`, `PTCORR_ABSENT` if the value has no name, or
- * `PTCORR_E_RANGE` for an unknown `what`. Any thread may call it.
- */
-ptcorr_status ptcorr_vmx_value_name(uint32_t what, uint32_t value, const char **name);
-
-/* ========================================================================================================
- * 10. perf's flags for a branch.
+ * 11. perf's flags for a branch.
  * ======================================================================================================== */
 
 /**
@@ -1923,7 +2528,7 @@ ptcorr_status ptcorr_branch_classify(uint32_t facts,
                                      uint32_t *flags);
 
 /* ========================================================================================================
- * 11. Reading and filling AUX rings.
+ * 12. Reading and filling AUX rings.
  * ======================================================================================================== */
 
 /**
@@ -2107,7 +2712,7 @@ ptcorr_status ptcorr_ring_writer_write(struct ptcorr_ring_writer *writer,
 ptcorr_status ptcorr_ring_writer_head(const struct ptcorr_ring_writer *writer, uint64_t *head);
 
 /* ========================================================================================================
- * 12. Arm CoreSight: sinks, frames and sync points.
+ * 13. Arm CoreSight: sinks, frames and sync points.
  * ======================================================================================================== */
 
 /**
@@ -2419,7 +3024,7 @@ ptcorr_status ptcorr_sink_plan(struct ptcorr_sink *sink,
                                size_t drain_size);
 
 /* ========================================================================================================
- * 13. Decoding and encoding packets, with their time.
+ * 14. Decoding and encoding packets, with their time.
  * ======================================================================================================== */
 
 /**
@@ -2716,7 +3321,7 @@ ptcorr_status ptcorr_packet_find_psb(const uint8_t *bytes, size_t len, size_t *o
 #define PTCORR_PACKET_MULTIPLE (1 << 4)
 
 /* ========================================================================================================
- * 14. The perf.data container.
+ * 15. The perf.data container.
  * ======================================================================================================== */
 
 /**
@@ -3636,7 +4241,7 @@ ptcorr_status ptcorr_perf_file_get_etms(const struct ptcorr_perf_file *file,
                                         size_t *count);
 
 /* ========================================================================================================
- * 15. The pKVM tracker.
+ * 16. The pKVM tracker.
  * ======================================================================================================== */
 
 /**
@@ -3903,7 +4508,7 @@ ptcorr_status ptcorr_pkvm_value_name(uint32_t what, uint64_t value, const char *
 ptcorr_status ptcorr_pkvm_argument_name(uint32_t kind, uint32_t index, const char **name);
 
 /* ========================================================================================================
- * 16. Overlap between consecutive snapshots.
+ * 17. Overlap between consecutive snapshots.
  * ======================================================================================================== */
 
 /**
@@ -3957,7 +4562,7 @@ ptcorr_status ptcorr_snapshot_overlap_at(const uint8_t *earlier,
                                          size_t repeat_size);
 
 /* ========================================================================================================
- * 17. KVM's and the scheduler's tracepoints.
+ * 18. KVM's and the scheduler's tracepoints.
  * ======================================================================================================== */
 
 /**
@@ -4274,7 +4879,7 @@ ptcorr_status ptcorr_tracepoint_decode(const struct ptcorr_tracepoint_formats *f
                                        size_t tracepoint_size);
 
 /* ========================================================================================================
- * 18. Writing perf.data.
+ * 19. Writing perf.data.
  * ======================================================================================================== */
 
 /**

@@ -4,7 +4,6 @@ use std::io::{self, BufWriter, StdoutLock, Write};
 
 use anyhow::Result;
 use ptcorr_core::recording::Correlated;
-use ptcorr_hosted::correlation::Correlation;
 
 /// How a command that did not fail ended.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -15,10 +14,6 @@ pub(crate) enum Outcome {
 }
 
 impl Outcome {
-    pub(crate) fn of(correlation: &Correlation<'_>) -> Self {
-        if correlation.summary.unsolved > 0 { Self::Unsolved } else { Self::Done }
-    }
-
     pub(crate) fn of_correlated(correlated: &Correlated<'_>) -> Self {
         if correlated.summary().unsolved > 0 { Self::Unsolved } else { Self::Done }
     }
