@@ -9,10 +9,15 @@ use crate::args::Growable;
 
 /// `len` bytes at `offset` are to be replaced by `bytes`.
 pub const PTCORR_FINDING_PATCH: u32 = 1;
-/// The timestamp at `offset` may be in guest time, and is left so.
+/// The timestamp at `offset` may be in guest time, and is left so. `len` is a `PTCORR_STAMP_*`.
 pub const PTCORR_FINDING_UNSOLVED: u32 = 2;
 /// The bytes at `offset` are no packet, for the reason in `fault`. Decoding resumes at the next PSB.
 pub const PTCORR_FINDING_DAMAGE: u32 = 3;
+
+/// The 7 bytes of a TSC packet's payload. Decoders take their time from it.
+pub const PTCORR_STAMP_TSC: u16 = 7;
+/// The 8 bytes of a PEBS timestamp, which no decoder's clock follows.
+pub const PTCORR_STAMP_PEBS: u16 = 8;
 
 /// No packet starts with these bytes.
 pub const PTCORR_FAULT_OPCODE: u16 = 1;
@@ -27,7 +32,7 @@ pub const PTCORR_FAULT_PSB: u16 = 3;
 pub struct ptcorr_finding {
     /// A `PTCORR_FINDING_*`. Later releases may add kinds.
     pub kind: u32,
-    /// For a patch: at most 8.
+    /// For a patch: at most 8. For an unsolved stamp: a `PTCORR_STAMP_*`.
     pub len: u16,
     /// For damage: a `PTCORR_FAULT_*`.
     pub fault: u16,
@@ -65,6 +70,10 @@ impl ptcorr_finding {
 
     pub(crate) fn unsolved(offset: u64) -> Self {
         Self { kind: PTCORR_FINDING_UNSOLVED, offset, ..Self::default() }
+    }
+
+    pub(crate) fn unsolved_stamp(offset: u64, is_pebs: bool) -> Self {
+        Self { len: if is_pebs { PTCORR_STAMP_PEBS } else { PTCORR_STAMP_TSC }, ..Self::unsolved(offset) }
     }
 
     pub(crate) fn damage(offset: u64, fault: Fault) -> Self {

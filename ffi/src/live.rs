@@ -9,7 +9,7 @@ use crate::config::{ptcorr_config, ptcorr_offset, read_config};
 use crate::finding::{Listener, ptcorr_finding, ptcorr_finding_fn};
 use crate::state::{self, Storage};
 use crate::status::{
-    PTCORR_E_RANGE, PTCORR_E_SIZE, PTCORR_E_TABLE_FULL, PTCORR_END, ptcorr_status, status_of,
+    PTCORR_ABSENT, PTCORR_E_RANGE, PTCORR_E_SIZE, PTCORR_E_TABLE_FULL, PTCORR_END, ptcorr_status, status_of,
 };
 
 /// The most bytes that a live stream holds back from being final.
@@ -73,6 +73,35 @@ unsafe impl Growable for ptcorr_live_counts {
     const FIRST_SIZE: usize = 80;
 }
 
+impl ptcorr_live_counts {
+    pub(crate) fn export(settled: u64, counts: live::Counts) -> Self {
+        let live::Counts {
+            host,
+            rewritten,
+            unchanged,
+            unsolved,
+            unchecked,
+            contradictions,
+            table_full,
+            mended_tmas,
+            damage,
+            ..
+        } = counts;
+        Self {
+            settled,
+            host,
+            rewritten,
+            unchanged,
+            unsolved,
+            unchecked,
+            contradictions,
+            table_full,
+            mended_tmas,
+            damage,
+        }
+    }
+}
+
 const _: () = assert!(size_of::<VmcsEntry>() == size_of::<ptcorr_vmcs_entry>());
 
 unsafe fn entries<'a>(
@@ -101,6 +130,23 @@ pub unsafe extern "C" fn ptcorr_vmcs_table_give(
         // SAFETY: the caller vouches for each pointer.
         let (table, offset) = unsafe { (entries(table, table_len)?, read_sized(offset)?) };
         live::give(table, offset.import()?).map_err(|_| PTCORR_E_TABLE_FULL)
+    })
+}
+
+/// Frees a vCPU's entry, so that the next user of its VMCS page is a new vCPU. The last entry takes its place.
+///
+/// First feed the trace up to the vCPU's last exit, or its clock is learned again. Returns `PTCORR_ABSENT` if it
+/// has no entry. Borrows nothing after it returns; needs the table to itself.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ptcorr_vmcs_table_forget(
+    table: *mut ptcorr_vmcs_entry,
+    table_len: usize,
+    vmcs: u64,
+) -> ptcorr_status {
+    status_of(|| {
+        // SAFETY: the caller vouches for the pointer.
+        let table = unsafe { entries(table, table_len) }?;
+        if live::forget(table, vmcs) { Ok(()) } else { Err(PTCORR_ABSENT) }
     })
 }
 
@@ -136,7 +182,10 @@ pub unsafe extern "C" fn ptcorr_live_init(
     config: *const ptcorr_config,
 ) -> ptcorr_status {
     // SAFETY: the caller vouches for each pointer.
-    status_of(|| unsafe { state::init(live, live_size, Stream::new(&read_config(config)?)) })
+    status_of(|| unsafe {
+        let config = read_config(config)?;
+        state::init_with(live, live_size, || Stream::new(&config))
+    })
 }
 
 /// Gives a host TSC from after all the trace that is fed until the next call of this function.
@@ -155,6 +204,8 @@ pub unsafe extern "C" fn ptcorr_live_set_reference(live: *mut ptcorr_live, tsc: 
 /// `PTCORR_LIVE_HOLD_BACK`, and then new ones, cut anywhere. If it is shorter than the former, the
 /// result is `PTCORR_E_SIZE`. `flags` is 0 or `PTCORR_LIVE_FLUSH`. Borrows nothing after it returns;
 /// needs `live` and the table to itself.
+///
+/// Final bytes may still hold unsolved stamps, in guest time. For VM events use `ptcorr_monitor_feed`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ptcorr_live_rewrite(
     live: *mut ptcorr_live,
@@ -208,7 +259,8 @@ pub unsafe extern "C" fn ptcorr_live_feed(
         let flush = wants_flush(flags)?;
         let mut tell = |event| match event {
             Event::Patch(patch) => listener.tell(ptcorr_finding::patch(&patch)),
-            Event::Unsolved(offset) => listener.tell(ptcorr_finding::unsolved(offset)),
+            Event::Unsolved(offset) => listener.tell(ptcorr_finding::unsolved_stamp(offset, false)),
+            Event::UnsolvedPebs(offset) => listener.tell(ptcorr_finding::unsolved_stamp(offset, true)),
             Event::Damage(damage) => listener.tell(ptcorr_finding::damage(damage.offset, damage.fault)),
             _ => {}
         };
@@ -230,31 +282,7 @@ pub unsafe extern "C" fn ptcorr_live_get_counts(
     status_of(|| {
         // SAFETY: the caller vouches for each pointer.
         let (stream, out) = unsafe { (state::get(live)?, SizedOut::one(counts, counts_size)?) };
-        let live::Counts {
-            host,
-            rewritten,
-            unchanged,
-            unsolved,
-            unchecked,
-            contradictions,
-            table_full,
-            mended_tmas,
-            damage,
-            ..
-        } = stream.counts();
-        let settled = stream.settled();
-        out.set(ptcorr_live_counts {
-            settled,
-            host,
-            rewritten,
-            unchanged,
-            unsolved,
-            unchecked,
-            contradictions,
-            table_full,
-            mended_tmas,
-            damage,
-        });
+        out.set(ptcorr_live_counts::export(stream.settled(), stream.counts()));
         Ok(())
     })
 }

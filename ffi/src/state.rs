@@ -22,6 +22,16 @@ pub(crate) unsafe fn init<S: Storage>(
     size: usize,
     value: S::Value,
 ) -> Result<(), ptcorr_status> {
+    // SAFETY: the same promise as this function's caller made.
+    unsafe { init_with(storage, size, || value) }
+}
+
+/// As `init`, for a large value: the compiler can then build it in place, not on the stack.
+pub(crate) unsafe fn init_with<S: Storage>(
+    storage: *mut S,
+    size: usize,
+    make: impl FnOnce() -> S::Value,
+) -> Result<(), ptcorr_status> {
     const {
         assert!(size_of::<Tagged<S::Value>>() <= size_of::<S>());
         assert!(align_of::<Tagged<S::Value>>() <= align_of::<S>());
@@ -29,7 +39,9 @@ pub(crate) unsafe fn init<S: Storage>(
     // SAFETY: `clear` checks the pointer, and the assertions above show that the value fits.
     unsafe {
         clear(storage, size)?;
-        storage.cast::<Tagged<S::Value>>().write(Tagged { tag: S::TAG, value });
+        let tagged = storage.cast::<Tagged<S::Value>>();
+        (&raw mut (*tagged).value).write(make());
+        (&raw mut (*tagged).tag).write(S::TAG);
     }
     Ok(())
 }

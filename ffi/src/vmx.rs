@@ -50,6 +50,8 @@ pub const PTCORR_VMX_IS_GAP: u32 = 1 << 8;
 pub const PTCORR_VMX_TSC_IS_LOWER_BOUND: u32 = 1 << 9;
 /// The transition or its VMCS is likely but not proven, because the trace just before is missing.
 pub const PTCORR_VMX_IS_INFERRED: u32 = 1 << 10;
+/// The time rests on a guest's stamp whose host time is only an estimate.
+pub const PTCORR_VMX_TSC_IS_ESTIMATE: u32 = 1 << 11;
 
 /// Names a `PTCORR_VMX_*` kind of event, such as "vm-exit".
 pub const PTCORR_VMX_NAME_KIND: u32 = 1;
@@ -83,7 +85,7 @@ unsafe impl Growable for ptcorr_vmx_config {
 pub struct ptcorr_vmx_event {
     /// A `PTCORR_VMX_*` kind. Later releases may add kinds.
     pub kind: u32,
-    /// `PTCORR_VMX_HAS_*`, `PTCORR_VMX_IS_*` and `PTCORR_VMX_TSC_IS_LOWER_BOUND`.
+    /// `PTCORR_VMX_HAS_*`, `PTCORR_VMX_IS_*` and `PTCORR_VMX_TSC_IS_*`.
     pub flags: u32,
     /// The stream offset of the packet that shows it.
     pub offset: u64,
@@ -143,6 +145,7 @@ pub(crate) fn export_event(event: &Event) -> ptcorr_vmx_event {
         (PTCORR_VMX_HAS_VECTOR, event.vector.is_some()),
         (PTCORR_VMX_IS_GAP, event.kind.is_gap()),
         (PTCORR_VMX_TSC_IS_LOWER_BOUND, event.tsc_is_lower_bound),
+        (PTCORR_VMX_TSC_IS_ESTIMATE, event.tsc_is_estimate),
         (PTCORR_VMX_IS_INFERRED, event.inferred),
     ];
     ptcorr_vmx_event {
@@ -160,7 +163,55 @@ pub(crate) fn export_event(event: &Event) -> ptcorr_vmx_event {
     }
 }
 
+/// The outputs of a call that turns bytes into events.
+pub(crate) struct EventBatch {
+    consumed: Out<usize>,
+    events: SizedOut<ptcorr_vmx_event>,
+    capacity: usize,
+    count: Out<usize>,
+}
+
+impl EventBatch {
+    /// The caller vouches for each pointer.
+    pub(crate) unsafe fn new(
+        consumed: *mut usize,
+        events: *mut ptcorr_vmx_event,
+        event_size: usize,
+        capacity: usize,
+        count: *mut usize,
+    ) -> Result<Self, ptcorr_status> {
+        // SAFETY: the same promise as this function's caller made.
+        let (events, consumed, count) = unsafe {
+            (SizedOut::array(events, event_size, capacity)?, Out::new(consumed)?, Out::new(count)?)
+        };
+        if capacity == 0 { Err(PTCORR_E_RANGE) } else { Ok(Self { consumed, events, capacity, count }) }
+    }
+
+    /// Takes events from `next` until the array is full or the bytes, for which the caller vouches, are used up.
+    pub(crate) unsafe fn fill(
+        &self,
+        bytes: *const u8,
+        len: usize,
+        mut next: impl FnMut(&mut &[u8]) -> Option<Event>,
+    ) -> Result<(), ptcorr_status> {
+        // SAFETY: the same promise as this function's caller made.
+        let (mut input, mut written) = (unsafe { array(bytes, len) }?, 0);
+        while written < self.capacity
+            && let Some(event) = next(&mut input)
+        {
+            self.events.set_at(written, export_event(&event));
+            written += 1;
+        }
+        self.consumed.set(len - input.len());
+        self.count.set(written);
+        if written < self.capacity { Ok(()) } else { Err(PTCORR_AGAIN) }
+    }
+}
+
 /// Prepares a tracker for one CPU's stream, which must already be in host time.
+///
+/// It believes every TSC packet, so tell it of each unsolved one. For a raw stream, or one that went through the
+/// forward pass, use `ptcorr_monitor_init` instead.
 ///
 /// Returns `PTCORR_E_RANGE` for a field of `config` that is out of range. The tracker borrows nothing,
 /// and one thread at a time may use it.
@@ -173,7 +224,7 @@ pub unsafe extern "C" fn ptcorr_vmx_tracker_init(
     // SAFETY: the caller vouches for both pointers.
     status_of(|| unsafe {
         let timing = import_timing(&read_sized(config)?).ok_or(PTCORR_E_RANGE)?;
-        state::init(tracker, tracker_size, Tracker::new(timing))
+        state::init_with(tracker, tracker_size, || Tracker::new(timing))
     })
 }
 
@@ -204,25 +255,11 @@ pub unsafe extern "C" fn ptcorr_vmx_tracker_feed(
     capacity: usize,
     count: *mut usize,
 ) -> ptcorr_status {
-    status_of(|| {
-        // SAFETY: the caller vouches for the pointers, and for sole use of the tracker.
-        let (tracker, mut input, consumed, events, count) = unsafe {
-            let events = SizedOut::array(events, event_size, capacity)?;
-            (state::get_mut(tracker)?, array(bytes, length)?, Out::new(consumed)?, events, Out::new(count)?)
-        };
-        if capacity == 0 {
-            return Err(PTCORR_E_RANGE);
-        }
-        let mut written = 0;
-        while written < capacity
-            && let Some(event) = tracker.next_event(&mut input)
-        {
-            events.set_at(written, export_event(&event));
-            written += 1;
-        }
-        consumed.set(length - input.len());
-        count.set(written);
-        if written < capacity { Ok(()) } else { Err(PTCORR_AGAIN) }
+    // SAFETY: the caller vouches for the pointers, and for sole use of the tracker.
+    status_of(|| unsafe {
+        let tracker = state::get_mut(tracker)?;
+        EventBatch::new(consumed, events, event_size, capacity, count)?
+            .fill(bytes, length, |input| tracker.next_event(input))
     })
 }
 

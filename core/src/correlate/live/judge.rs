@@ -23,6 +23,8 @@ struct Window {
 #[derive(Clone, Copy)]
 enum Verdict {
     Host,
+    /// Only because no VMCS has been seen.
+    ProvisionalHost,
     /// With whether anything but a given offset speaks for the time.
     Guest(i64, bool),
     Unsolved,
@@ -64,17 +66,19 @@ impl Judge {
         }
     }
 
+    /// For a TSC packet, gives its host time if that is sure, and the TMA to count MTCs from.
     pub(super) fn on_found(
         &mut self,
         table: &mut [VmcsEntry],
         found: Result<Evidence, Damage>,
         each: &mut dyn FnMut(Event),
-    ) {
+    ) -> Option<Option<(u64, Option<Tma>)>> {
         let mut stamp = match found {
             Ok(stamp) => stamp,
             Err(damage) => {
                 self.counts.damage += 1;
-                return each(Event::Damage(damage));
+                each(Event::Damage(damage));
+                return None;
             }
         };
         if !self.crystal.is_some_and(|crystal| crystal.is_plausible(stamp.tma)) {
@@ -88,20 +92,27 @@ impl Judge {
         }
         let window = self.advance(&stamp);
         let verdict = self.judge(table, &stamp, window);
-        let mut true_tma = None;
+        let (mut true_tma, mut known) = (None, None);
         match verdict {
-            Verdict::Host => self.on_host(table, &stamp, window),
+            Verdict::Host | Verdict::ProvisionalHost => {
+                known = matches!(verdict, Verdict::Host).then_some((stamp.value, stamp.tma()));
+                self.on_host(table, &stamp, window);
+            }
             Verdict::Guest(time, checked) => {
                 let patch = Patch::timestamp(&stamp, self.tsc(time));
                 *if patch.is_some() { &mut self.counts.rewritten } else { &mut self.counts.unchanged } += 1;
                 patch.into_iter().for_each(|patch| each(Event::Patch(patch)));
                 true_tma =
                     self.crystal.zip(self.phase).and_then(|(crystal, phase)| crystal.tma_at(phase, time));
+                let mended = true_tma.filter(|_| stamp.saw(Seen::SPOILED_TMA));
+                known = Some((self.tsc(time), stamp.tma().filter(|_| checked).or(mended)));
                 self.on_guest(&stamp, time, checked);
             }
             Verdict::Unsolved => {
                 self.counts.unsolved += 1;
-                each(Event::Unsolved(stamp.position));
+                each(if stamp.saw(Seen::PEBS) { Event::UnsolvedPebs } else { Event::Unsolved }(
+                    stamp.position,
+                ));
             }
         }
         if stamp.saw(Seen::SPOILED_TMA)
@@ -110,6 +121,7 @@ impl Judge {
             self.counts.mended_tmas += 1;
             each(Event::Patch(Patch::mended_tma(&stamp, true_tma)));
         }
+        stamp.saw(Seen::TSC).then_some(known)
     }
 
     fn tsc(&self, time: i64) -> u64 {
@@ -195,7 +207,7 @@ impl Judge {
         match verdict {
             Some((_, Verdict::Host)) if !checkable && !self.saw_vmcs => {
                 self.provisional += 1;
-                Verdict::Host
+                Verdict::ProvisionalHost
             }
             Some((_, Verdict::Host)) if !checkable && given.is_none() => Verdict::Unsolved,
             Some((_, verdict)) => verdict,

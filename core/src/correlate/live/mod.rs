@@ -24,10 +24,14 @@
 //! send(&window[..held]);
 //! ```
 
+#[cfg(feature = "vmx")]
+mod arbiter;
 mod judge;
 mod table;
 
-pub use table::{TableFull, VmcsEntry, give};
+#[cfg(feature = "vmx")]
+pub(crate) use arbiter::Arbiter;
+pub use table::{TableFull, VmcsEntry, forget, give};
 
 use super::evidence::Evidence;
 use super::scanner::Scanner;
@@ -48,8 +52,10 @@ type Finds = heapless::Vec<Result<Evidence, Damage>, 2>;
 pub enum Event {
     /// A change to make. It may reach back into earlier chunks, but not before [`Stream::settled`].
     Patch(Patch),
-    /// The offset of the payload of a stamp that may be in guest time, and is left so.
+    /// The offset of the payload of a TSC packet that may be in guest time, and is left so.
     Unsolved(u64),
+    /// The same for a PEBS timestamp, which no decoder's clock follows.
+    UnsolvedPebs(u64),
     /// A bad packet.
     Damage(Damage),
 }
@@ -168,7 +174,7 @@ impl Stream {
     }
 
     fn judge_finds(&mut self, table: &mut [VmcsEntry], finds: &mut Finds, each: &mut dyn FnMut(Event)) {
-        finds.iter().for_each(|found| self.judge.on_found(table, *found, each));
+        finds.iter().for_each(|found| _ = self.judge.on_found(table, *found, each));
         finds.clear();
     }
 }

@@ -81,13 +81,28 @@ pub fn give(table: &mut [VmcsEntry], given: GivenOffset) -> Result<(), TableFull
     store(table, given.vmcs.unwrap_or(DEFAULT), given.clock, status::GIVEN)
 }
 
+/// Frees a vCPU's entry, so that the next user of its VMCS page is a new vCPU, and says whether it had one.
+///
+/// First feed the trace up to the vCPU's last exit, or its clock is learned again. The last entry takes its place.
+pub fn forget(table: &mut [VmcsEntry], vmcs: u64) -> bool {
+    let used = in_use(table).count();
+    let Some((last, others)) = table.get_mut(..used).and_then(<[_]>::split_last_mut) else { return false };
+    match others.iter_mut().find(|entry| entry.vmcs() == Some(vmcs)) {
+        Some(entry) => *entry = *last,
+        None if last.vmcs() == Some(vmcs) => {}
+        None => return false,
+    }
+    *last = VmcsEntry::EMPTY;
+    true
+}
+
 pub(super) fn store(
     table: &mut [VmcsEntry],
     vmcs: u64,
     clock: GuestClock,
     status: u64,
 ) -> Result<(), TableFull> {
-    // Entries are never removed, so none lies beyond an empty one.
+    // No entry lies beyond an empty one.
     let entry = table
         .iter_mut()
         .find(|entry| entry.status == status::EMPTY || entry.vmcs == vmcs)
