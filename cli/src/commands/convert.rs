@@ -1,6 +1,6 @@
 //! `ptcorr convert`.
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -42,7 +42,5 @@ pub(crate) fn run(args: &Args) -> Result<Outcome> {
     if let Some(offset) = conversion.cut_at {
         report += &format!("note: {} ends inside the record at offset {offset:#x}\n", input.name());
     }
-    // The output is whole, so a report that nobody reads is no failure.
-    _ = io::stdout().write_all(report.as_bytes());
-    Ok(Outcome::Done)
+    Ok(Outcome::Done.print_after_writing(|out| out.write_all(report.as_bytes())))
 }

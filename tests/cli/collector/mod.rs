@@ -1,5 +1,7 @@
 //! What collectors write, and `ptcorr convert`.
 
+mod monitor;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -82,7 +82,7 @@ pub(crate) fn write(folder: &Path) -> io::Result<()> {
     (counts.host, counts.rewritten) = (hosts.len() as u64, guests.len() as u64);
     let mut log = format!("the sink overflowed at offset {}: {FRAME} or more bytes lost\n", lost.start);
     log.extend(vcpus.iter().map(|(vmcs, offset)| {
-        let clock = format!("GuestClock {{ offset: {offset:#x}, multiplier: {:#x} }}", GuestClock::UNSCALED);
+        let clock = format!("GuestClock {{ offset: {offset:#x}, multiplier: {} }}", GuestClock::UNSCALED);
         format!("VMCS Some({vmcs:#x}): Some({clock}), Confirmed\n")
     }));
     log += &format!("{} bytes: {counts:?}\n", cpu.recorded.len() - lost.len());

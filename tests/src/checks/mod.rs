@@ -3,6 +3,7 @@
 mod c_api;
 mod correlation;
 mod formats;
+pub mod monitor;
 mod packets;
 
 pub use c_api::c_api;
