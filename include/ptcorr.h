@@ -49,15 +49,16 @@
  *    8. VMs, vCPUs and exits of a recording.
  *    9. The instructions that ran, through host and guest.
  *   10. The single forward pass.
- *   11. perf's flags for a branch.
- *   12. Reading and filling AUX rings.
- *   13. Arm CoreSight: sinks, frames and sync points.
- *   14. Decoding and encoding packets, with their time.
- *   15. The perf.data container.
- *   16. The pKVM tracker.
- *   17. Overlap between consecutive snapshots.
- *   18. KVM's and the scheduler's tracepoints.
- *   19. Writing perf.data.
+ *   11. A hypervisor's monitor: from raw trace to VM events in host time, with running totals.
+ *   12. perf's flags for a branch.
+ *   13. Reading and filling AUX rings.
+ *   14. Arm CoreSight: sinks, frames and sync points.
+ *   15. Decoding and encoding packets, with their time.
+ *   16. The perf.data container.
+ *   17. The pKVM tracker.
+ *   18. Overlap between consecutive snapshots.
+ *   19. KVM's and the scheduler's tracepoints.
+ *   20. Writing perf.data.
  */
 
 #ifndef PTCORR_H
@@ -345,7 +346,7 @@ ptcorr_status ptcorr_offsets_parse(const char *text,
 #define PTCORR_FINDING_PATCH 1
 
 /**
- * The timestamp at `offset` may be in guest time, and is left so.
+ * The timestamp at `offset` may be in guest time, and is left so. `len` is a `PTCORR_STAMP_*`.
  */
 #define PTCORR_FINDING_UNSOLVED 2
 
@@ -353,6 +354,16 @@ ptcorr_status ptcorr_offsets_parse(const char *text,
  * The bytes at `offset` are no packet, for the reason in `fault`. Decoding resumes at the next PSB.
  */
 #define PTCORR_FINDING_DAMAGE 3
+
+/**
+ * The 7 bytes of a TSC packet's payload. Decoders take their time from it.
+ */
+#define PTCORR_STAMP_TSC 7
+
+/**
+ * The 8 bytes of a PEBS timestamp, which no decoder's clock follows.
+ */
+#define PTCORR_STAMP_PEBS 8
 
 /**
  * No packet starts with these bytes.
@@ -378,7 +389,7 @@ typedef struct ptcorr_finding {
      */
     uint32_t kind;
     /**
-     * For a patch: at most 8.
+     * For a patch: at most 8. For an unsolved stamp: a `PTCORR_STAMP_*`.
      */
     uint16_t len;
     /**
@@ -1006,6 +1017,11 @@ ptcorr_status ptcorr_recording_rewrite(const struct ptcorr_recording *recording,
 #define PTCORR_VMX_IS_INFERRED (1 << 10)
 
 /**
+ * The time rests on a guest's stamp whose host time is only an estimate.
+ */
+#define PTCORR_VMX_TSC_IS_ESTIMATE (1 << 11)
+
+/**
  * Names a `PTCORR_VMX_*` kind of event, such as "vm-exit".
  */
 #define PTCORR_VMX_NAME_KIND 1
@@ -1050,7 +1066,7 @@ typedef struct ptcorr_vmx_event {
      */
     uint32_t kind;
     /**
-     * `PTCORR_VMX_HAS_*`, `PTCORR_VMX_IS_*` and `PTCORR_VMX_TSC_IS_LOWER_BOUND`.
+     * `PTCORR_VMX_HAS_*`, `PTCORR_VMX_IS_*` and `PTCORR_VMX_TSC_IS_*`.
      */
     uint32_t flags;
     /**
@@ -1100,6 +1116,9 @@ typedef struct ptcorr_vmx_tracker {
 
 /**
  * Prepares a tracker for one CPU's stream, which must already be in host time.
+ *
+ * It believes every TSC packet, so tell it of each unsolved one. For a raw stream, or one that went through the
+ * forward pass, use `ptcorr_monitor_init` instead.
  *
  * Returns `PTCORR_E_RANGE` for a field of `config` that is out of range. The tracker borrows nothing,
  * and one thread at a time may use it.
@@ -2342,6 +2361,16 @@ ptcorr_status ptcorr_vmcs_table_give(struct ptcorr_vmcs_entry *table,
                                      const struct ptcorr_offset *offset);
 
 /**
+ * Frees a vCPU's entry, so that the next user of its VMCS page is a new vCPU. The last entry takes its place.
+ *
+ * First feed the trace up to the vCPU's last exit, or its clock is learned again. Returns `PTCORR_ABSENT` if it
+ * has no entry. Borrows nothing after it returns; needs the table to itself.
+ */
+ptcorr_status ptcorr_vmcs_table_forget(struct ptcorr_vmcs_entry *table,
+                                       size_t table_len,
+                                       uint64_t vmcs);
+
+/**
  * Gives what the table's entry with this index knows.
  *
  * Returns `PTCORR_END` past the last entry in use. Borrows nothing after it returns; threads may
@@ -2377,6 +2406,8 @@ ptcorr_status ptcorr_live_set_reference(struct ptcorr_live *live, uint64_t tsc);
  * `PTCORR_LIVE_HOLD_BACK`, and then new ones, cut anywhere. If it is shorter than the former, the
  * result is `PTCORR_E_SIZE`. `flags` is 0 or `PTCORR_LIVE_FLUSH`. Borrows nothing after it returns;
  * needs `live` and the table to itself.
+ *
+ * Final bytes may still hold unsolved stamps, in guest time. For VM events use `ptcorr_monitor_feed`.
  */
 ptcorr_status ptcorr_live_rewrite(struct ptcorr_live *live,
                                   struct ptcorr_vmcs_entry *table,
@@ -2411,7 +2442,184 @@ ptcorr_status ptcorr_live_get_counts(const struct ptcorr_live *live,
                                      size_t counts_size);
 
 /* ========================================================================================================
- * 11. perf's flags for a branch.
+ * 11. A hypervisor's monitor: from raw trace to VM events in host time, with running totals.
+ * ======================================================================================================== */
+
+/**
+ * The length of `ptcorr_vcpu_totals.latencies`.
+ */
+#define PTCORR_LATENCY_BUCKETS 40
+
+/**
+ * The length of `ptcorr_vcpu_totals.exits_by_reason`.
+ */
+#define PTCORR_EXIT_REASONS 96
+
+/**
+ * What one vCPU has done since its first event. Times are host TSC ticks. This struct never grows.
+ *
+ * Zero the table before its first use, and read it between calls. An entry with no entries and no exits is free.
+ */
+typedef struct ptcorr_vcpu_totals {
+    /**
+     * Bits 51:12 of its VMCS's address.
+     */
+    uint64_t vmcs;
+    /**
+     * VM entries.
+     */
+    uint64_t entries;
+    /**
+     * VM exits.
+     */
+    uint64_t exits;
+    /**
+     * Time in the guest, over the stays that have a time at both ends and no gap.
+     */
+    uint64_t guest_ticks;
+    /**
+     * The sum of the latencies.
+     */
+    uint64_t latency_ticks;
+    /**
+     * The longest of them.
+     */
+    uint64_t longest_latency;
+    /**
+     * Index `n` counts the latencies of `n` bits; the last also counts longer ones. A latency runs from an exit
+     * to the next entry. It is not measured across a gap or the load of a VMCS, since the vCPU may have run elsewhere.
+     */
+    uint64_t latencies[PTCORR_LATENCY_BUCKETS];
+    /**
+     * Exits by their basic reason. Those with no known reason, or a larger one, count only in `exits`.
+     */
+    uint64_t exits_by_reason[PTCORR_EXIT_REASONS];
+} ptcorr_vcpu_totals;
+
+/**
+ * Room for what `ptcorr_monitor_note_exit` is told of one exit. Zero it before its first use.
+ */
+typedef struct ptcorr_exit_note {
+    uint64_t opaque[4];
+} ptcorr_exit_note;
+
+/**
+ * The tables that a monitor borrows for as long as it is used. Any may be left out.
+ */
+typedef struct ptcorr_monitor_tables {
+    /**
+     * `sizeof(ptcorr_monitor_tables)`.
+     */
+    uint32_t size;
+    /**
+     * Zero.
+     */
+    uint32_t reserved;
+    /**
+     * The vCPUs' clocks, given with `ptcorr_vmcs_table_give` or learned. Monitors may share it, taking turns.
+     */
+    struct ptcorr_vmcs_entry *clocks;
+    /**
+     * Its length.
+     */
+    size_t clocks_len;
+    /**
+     * The vCPUs' running totals. Monitors may share it, taking turns.
+     */
+    struct ptcorr_vcpu_totals *totals;
+    /**
+     * Its length.
+     */
+    size_t totals_len;
+    /**
+     * This monitor's own: room for the exits that happen between two feeds.
+     */
+    struct ptcorr_exit_note *notes;
+    /**
+     * Its length.
+     */
+    size_t notes_len;
+} ptcorr_monitor_tables;
+
+/**
+ * Follows one CPU's raw stream. It borrows its tables, and may be moved.
+ */
+typedef struct ptcorr_monitor {
+    uint64_t opaque[320];
+} ptcorr_monitor;
+
+/**
+ * Starts a monitor at stream offset 0. `monitor_size` is `sizeof *monitor`.
+ *
+ * Each later call needs `monitor` and its tables to itself.
+ */
+ptcorr_status ptcorr_monitor_init(struct ptcorr_monitor *monitor,
+                                  size_t monitor_size,
+                                  const struct ptcorr_config *config,
+                                  const struct ptcorr_monitor_tables *tables);
+
+/**
+ * Takes the next bytes of the raw stream, cut anywhere, and writes the events that they complete.
+ *
+ * An event's `tsc` is host time. After a stamp that cannot be solved, events lack `PTCORR_VMX_HAS_TSC` until one
+ * that can. Each entry and exit is added to the totals. The arguments and results are those of
+ * `ptcorr_vmx_tracker_feed`: after `PTCORR_AGAIN`, call again with the rest, even if none is left.
+ */
+ptcorr_status ptcorr_monitor_feed(struct ptcorr_monitor *monitor,
+                                  const uint8_t *bytes,
+                                  size_t len,
+                                  size_t *consumed,
+                                  struct ptcorr_vmx_event *events,
+                                  size_t event_size,
+                                  size_t capacity,
+                                  size_t *count);
+
+/**
+ * Tells why the CPU's latest exit happened, for CPUs without Event Trace. `tsc` is read in the exit's handler.
+ *
+ * Note every exit, before its trace is fed. An exit gets the first note from its time on. One whose note was
+ * overwritten, or cannot be told from its neighbours', gets no reason. Returns `PTCORR_E_TABLE_FULL` if the
+ * monitor was given no room for notes.
+ */
+ptcorr_status ptcorr_monitor_note_exit(struct ptcorr_monitor *monitor,
+                                       uint64_t tsc,
+                                       uint64_t vmcs,
+                                       uint32_t reason,
+                                       uint64_t qualification);
+
+/**
+ * Frees a vCPU's clock and totals, so that the next user of its VMCS page is a new vCPU.
+ *
+ * First feed the trace of every CPU that shares the tables, up to the vCPU's last exit. Returns
+ * `PTCORR_ABSENT` if neither table knew it.
+ */
+ptcorr_status ptcorr_monitor_forget(struct ptcorr_monitor *monitor, uint64_t vmcs);
+
+/**
+ * As `ptcorr_live_set_reference`. It also supplies the top byte that TSC packets lack, as `start_tsc` does.
+ */
+ptcorr_status ptcorr_monitor_set_reference(struct ptcorr_monitor *monitor, uint64_t tsc);
+
+/**
+ * Says that the next bytes do not continue the last. The next feed reports the loss and seeks a PSB.
+ */
+ptcorr_status ptcorr_monitor_mark_loss(struct ptcorr_monitor *monitor);
+
+/**
+ * Ends the stream. A last feed, of no bytes, then gives the events that still waited for a later packet.
+ */
+ptcorr_status ptcorr_monitor_finish(struct ptcorr_monitor *monitor);
+
+/**
+ * Gives what became of the stamps so far, as if they had been rewritten. `settled` is the bytes fed, and
+ * `table_full` also counts the events that found no room among the totals.
+ */
+ptcorr_status ptcorr_monitor_get_counts(const struct ptcorr_monitor *monitor,
+                                        struct ptcorr_live_counts *counts,
+                                        size_t counts_size);
+
+/* ========================================================================================================
+ * 12. perf's flags for a branch.
  * ======================================================================================================== */
 
 /**
@@ -2528,7 +2736,7 @@ ptcorr_status ptcorr_branch_classify(uint32_t facts,
                                      uint32_t *flags);
 
 /* ========================================================================================================
- * 12. Reading and filling AUX rings.
+ * 13. Reading and filling AUX rings.
  * ======================================================================================================== */
 
 /**
@@ -2712,7 +2920,7 @@ ptcorr_status ptcorr_ring_writer_write(struct ptcorr_ring_writer *writer,
 ptcorr_status ptcorr_ring_writer_head(const struct ptcorr_ring_writer *writer, uint64_t *head);
 
 /* ========================================================================================================
- * 13. Arm CoreSight: sinks, frames and sync points.
+ * 14. Arm CoreSight: sinks, frames and sync points.
  * ======================================================================================================== */
 
 /**
@@ -3024,7 +3232,7 @@ ptcorr_status ptcorr_sink_plan(struct ptcorr_sink *sink,
                                size_t drain_size);
 
 /* ========================================================================================================
- * 14. Decoding and encoding packets, with their time.
+ * 15. Decoding and encoding packets, with their time.
  * ======================================================================================================== */
 
 /**
@@ -3321,7 +3529,7 @@ ptcorr_status ptcorr_packet_find_psb(const uint8_t *bytes, size_t len, size_t *o
 #define PTCORR_PACKET_MULTIPLE (1 << 4)
 
 /* ========================================================================================================
- * 15. The perf.data container.
+ * 16. The perf.data container.
  * ======================================================================================================== */
 
 /**
@@ -4241,7 +4449,7 @@ ptcorr_status ptcorr_perf_file_get_etms(const struct ptcorr_perf_file *file,
                                         size_t *count);
 
 /* ========================================================================================================
- * 16. The pKVM tracker.
+ * 17. The pKVM tracker.
  * ======================================================================================================== */
 
 /**
@@ -4508,7 +4716,7 @@ ptcorr_status ptcorr_pkvm_value_name(uint32_t what, uint64_t value, const char *
 ptcorr_status ptcorr_pkvm_argument_name(uint32_t kind, uint32_t index, const char **name);
 
 /* ========================================================================================================
- * 17. Overlap between consecutive snapshots.
+ * 18. Overlap between consecutive snapshots.
  * ======================================================================================================== */
 
 /**
@@ -4562,7 +4770,7 @@ ptcorr_status ptcorr_snapshot_overlap_at(const uint8_t *earlier,
                                          size_t repeat_size);
 
 /* ========================================================================================================
- * 18. KVM's and the scheduler's tracepoints.
+ * 19. KVM's and the scheduler's tracepoints.
  * ======================================================================================================== */
 
 /**
@@ -4879,7 +5087,7 @@ ptcorr_status ptcorr_tracepoint_decode(const struct ptcorr_tracepoint_formats *f
                                        size_t tracepoint_size);
 
 /* ========================================================================================================
- * 19. Writing perf.data.
+ * 20. Writing perf.data.
  * ======================================================================================================== */
 
 /**

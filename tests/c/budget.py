@@ -1,120 +1,69 @@
 #!/usr/bin/env python3
-"""Measures the single forward pass on thumbv7em, and fails if it is over budget.
+"""Usage: budget.py LINKER ARCHIVE TYPE_SIZES
 
-The argument is an image linked from the ptcorr_live_* functions and budget.c alone. The stack figure
-is a bound from the machine code: every push and stack adjustment of a function, added along the
-deepest chain of calls. The library stores no closure, so a call through a pointer may reach any
-function that is not running and whose address one of the callers took. The stack of a C callback is not counted.
+Links each embedded part of the thumbv7em archive alone, and fails if its code, its state, or the stack of any of
+its functions is over budget. TYPE_SIZES is what rustc's -Zprint-type-sizes says of the C interface.
 """
 
 import re
-import subprocess
 import sys
-from dataclasses import dataclass, field
-from graphlib import TopologicalSorter
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
 
-BRANCH = re.compile(r"(b|bl|cbn?z)(eq|ne|[cv][cs]|hs|lo|mi|pl|hi|ls|[gl][et])?(\.w)?")
+from stack import deepest_calls, run, symbol_rows
+
+KIB = 1024
 
 
 @dataclass
-class Function:
+class Part:
     name: str
-    frame: int = 0
-    targets: set[int] = field(default_factory=set)
-    points_at: set[int] = field(default_factory=set)
-    calls_pointer: bool = False
+    functions: str
+    state_type: str
+    code: int
+    state: int
+    stack: int
 
 
-def run(*command: str) -> str:
-    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+PARTS = [
+    Part("Forward pass", "live|vmcs_table", "live::Stream", 24 * KIB, 512, 1024),
+    Part("Writer", "writer", "TraceWriter", 12 * KIB, 192, 768),
+    Part("Ring and sink", "ring|sink", "ring::", 8 * KIB, 512, 512),
+    Part("Packet decoder", "decoder|packet", "TimedDecoder", 16 * KIB, 384, 768),
+    Part("VM tracker", "vmx", "vmx::.*Tracker", 24 * KIB, 1536, 1536),
+    Part("Monitor", "monitor|vmcs_table", "MonitorWithTables", 40 * KIB, 2560, 2048),
+    Part("Flow decoder", "flow", "flow::", 48 * KIB, 3072, 2048),
+    Part("pKVM tracker", "pkvm", "pkvm::.*Tracker", 16 * KIB, 1024, 1024),
+]
 
 
-def symbol_rows(image: str) -> list[list[str]]:
-    """Each symbol's name, type, address and size."""
-    return [line.split() for line in run("llvm-nm", "--portability", "--defined-only", image).splitlines()]
-
-
-def stack_taken(mnemonic: str, operands: str) -> int:
-    if mnemonic.startswith(("push", "vpush")):
-        return sum(8 if register.startswith("d") else 4 for register in re.findall(r"\w+", operands))
-    if mnemonic.startswith("sub") and operands.startswith("sp,"):
-        amount = re.fullmatch(r"sp, (?:sp, )?#(\d+)", operands)
-        if not amount:
-            sys.exit(f"cannot bound the stack: {mnemonic} {operands}")
-        return int(amount[1])
-    pushed = re.search(r"\[sp, #-(\d+)\]!", operands)
-    return int(pushed[1]) if pushed else 0
-
-
-def disassemble(image: str) -> dict[int, Function]:
-    functions: dict[int, Function] = {}
-    sizes = {int(row[2], 16): int(row[3], 16) for row in symbol_rows(image)}
-    listing = run("llvm-objdump", "--disassemble", "--demangle", "--no-show-raw-insn", "--mcpu=cortex-m4", image)
-    for line in listing.splitlines():
-        if (label := re.fullmatch(r"([0-9a-f]+) <([^$].*)>:", line)) is not None:
-            start = int(label[1], 16)
-            function = functions[start] = Function(label[2])
-        elif (code := re.match(r"\s*([0-9a-f]+):\s+\t(\S+)\s*([^@]*)", line)) is not None:
-            # The linker's padding between functions reads as a branch.
-            if 0 < sizes[start] <= int(code[1], 16) - start:
-                continue
-            mnemonic, operands = code[2], code[3].strip()
-            function.frame += stack_taken(mnemonic, operands)
-            if BRANCH.fullmatch(mnemonic):
-                function.targets.add(int(re.findall(r"0x[0-9a-f]+", operands)[0], 16))
-            elif mnemonic.startswith(("blx", "bx")) and operands != "lr":
-                function.calls_pointer = True
-    return functions
-
-
-def holder(functions: dict[int, Function], address: int) -> int:
-    return max(start for start in functions if start <= address)
-
-
-def note_addresses_taken(image: str, functions: dict[int, Function]) -> None:
-    pattern = r"^([0-9a-f]+) +\S+ R_ARM_(ABS32|THM_MOVW)\S* +([0-9a-f]+)"
-    for place, kind, value in re.findall(pattern, run("llvm-readelf", "--relocs", image), re.MULTILINE):
-        # A pointer to Thumb code is odd. One that lies in data is in anyone's reach.
-        if (target := int(value, 16) - 1) in functions:
-            takers = functions if kind == "ABS32" else [holder(functions, int(place, 16))]
-            for taker in takers:
-                functions[taker].points_at.add(target)
-
-
-def direct_callees(functions: dict[int, Function], start: int) -> set[int]:
-    return {holder(functions, target) for target in functions[start].targets} - {start}
-
-
-def deepest_stack(functions: dict[int, Function], chain: list[int]) -> tuple[int, list[int]]:
-    """The most stack that the last function of a chain of calls takes, and the chain that takes it."""
-    function, callees = functions[chain[-1]], direct_callees(functions, chain[-1])
-    if function.calls_pointer:
-        callees |= {target for caller in chain for target in functions[caller].points_at}
-    below = (deepest_stack(functions, [*chain, callee]) for callee in callees - set(chain))
-    depth, deepest = max(below, default=(0, chain))
-    return function.frame + depth, deepest
-
-
-def main(image: str) -> int:
-    sections = {name: int(size) for name, size in re.findall(r"(\.\S+) +(\d+)", run("llvm-size", "-A", image))}
-    symbols = {row[0]: int(row[3], 16) for row in symbol_rows(image)}
-    functions = disassemble(image)
-    entries = [start for start, function in functions.items() if function.name.startswith("ptcorr_")]
-    note_addresses_taken(image, functions)
-    # Raises an error if any function is recursive.
-    TopologicalSorter({start: direct_callees(functions, start) for start in functions}).prepare()
-    stack, chain = max(deepest_stack(functions, [start]) for start in entries)
-    rows = [
-        ("code and constants", sum(sections.get(name, 0) for name in (".text", ".rodata", ".data")), 24 * 1024),
-        ("state per CPU", symbols["state_per_cpu"], 512),
-        ("VMCS table entry", symbols["table_entry"], 64),
-        ("stack", stack, 1024),
+def check(part: Part, linker: str, archive: str, type_sizes: str, image: str) -> bool:
+    names = [row[0] for row in symbol_rows(archive) if row and re.match(f"ptcorr_({part.functions})_", row[0])]
+    roots = [f"--undefined={name}" for name in names]
+    run(linker, "-flavor", "gnu", "--gc-sections", "--emit-relocs", f"--entry={names[0]}", *roots, "-o", image, archive)
+    sections = re.findall(r"^\.(?:text|rodata|data) +(\d+)", run("llvm-size", "-A", image), re.MULTILINE)
+    states = re.findall(rf"type: `state::Tagged<[^`]*{part.state_type}[^`]*>`: (\d+) bytes", type_sizes)
+    chain = max(deepest_calls(image).values(), key=lambda chain: sum(function.frame for function in chain))
+    figures = [
+        (sum(map(int, sections)), part.code),
+        (max(map(int, states)), part.state),
+        (sum(function.frame for function in chain), part.stack),
     ]
-    for name, used, budget in rows:
-        print(f"{name:<20}{used:>6} of {budget:>5} bytes{'  OVER BUDGET' if used > budget else ''}")
-    print("deepest calls:", *(f"{functions[start].frame:>6} {functions[start].name}" for start in chain), sep="\n")
-    return any(used > budget for _, used, budget in rows)
+    fits = all(used <= budget for used, budget in figures)
+    print(f"{part.name:<16}", *(f"{used:>7} of {budget:>5}" for used, budget in figures), "" if fits else "OVER BUDGET")
+    if not fits:
+        print("  deepest calls:", *(f"{function.frame:>8} {function.name}" for function in chain), sep="\n")
+    return fits
+
+
+def main(linker: str, archive: str, type_sizes: str) -> bool:
+    print(f"{'Bytes':<16} {'code':>16} {'state':>16} {'stack':>16}")
+    sizes = Path(type_sizes).read_text(encoding="utf-8")
+    with tempfile.TemporaryDirectory() as folder:
+        results = [check(part, linker, archive, sizes, f"{folder}/image") for part in PARTS]
+    return all(results)
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1]))
+    sys.exit(not main(*sys.argv[1:]))

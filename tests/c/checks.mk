@@ -1,7 +1,7 @@
 # The checks of the C library. The top-level Makefile includes this; .ci/install-c-tools has the tools.
 
 CHECKS := header abi archives install hosted budget collector recorder monitor neon lints perf package
-.PHONY: check abi $(addprefix check-,$(CHECKS))
+.PHONY: check abi bench $(addprefix check-,$(CHECKS))
 
 check: $(addprefix check-,$(CHECKS))
 
@@ -64,13 +64,25 @@ check-hosted: run-plain run-sanitized
 run-%: $(addprefix $(OUT)/%/,every_function contracts correlate glue) $(SIMULATED)/collector.inc
 	tests/c/run-hosted $(OUT)/$* $(SIMULATED) $(RUNNER_$*)
 
-FORWARD_PASS = $(shell grep -oE '^ptcorr_status ptcorr_(live|vmcs_table)_[a-z_]+' include/ptcorr.h | cut -d' ' -f2)
+# rustc prints the sizes only when it compiles, which new metadata forces.
+$(OUT)/type-sizes.txt: $(OUT)/$(CORTEX_M4)/libptcorr.a
+	RUSTC_BOOTSTRAP=1 CARGO_PROFILE_RELEASE_OPT_LEVEL=s ffi/cargo-for $(CORTEX_M4) rustc --quiet --release \
+	    --package ptcorr-ffi -- -Zprint-type-sizes -Cmetadata=$$$$ >$@
 
-$(OUT)/forward-pass.elf: $(call objects,cortex_m4,tests/c/budget.c) $(OUT)/$(CORTEX_M4)/libptcorr.a
-	$(LINK_IMAGE) --emit-relocs --entry=ptcorr_live_init $(addprefix -u ,$(FORWARD_PASS) state_per_cpu table_entry)
+check-budget: $(OUT)/$(CORTEX_M4)/libptcorr.a $(OUT)/type-sizes.txt
+	PYTHONDONTWRITEBYTECODE=1 tests/c/budget.py $(LLD) $^
 
-check-budget: $(OUT)/forward-pass.elf
-	tests/c/budget.py $<
+SPEED := $(OUT)/speed
+
+$(SPEED)/speed.pt:
+	$(CARGO) run --quiet --package ptcorr-tests --example traces -- $(SPEED) speed
+
+$(OUT)/%/speed: tests/c/speed.c tests/bench/src/libipt.c $(OUT)/%/libptcorr.a
+	$(CC) -O2 -Iinclude -no-pie -o $@ $^ -lipt
+
+bench: $(OUT)/$(HOST)/speed $(OUT)/x86_64-unknown-none/speed $(SPEED)/speed.pt
+	@for target in $(HOST) x86_64-unknown-none; do echo $$target; for stream in $(SPEED)/*.pt; do \
+	    $(OUT)/$$target/speed $$stream $${stream%.pt}.true || exit; done; done
 
 PTCORR := $(CARGO_TARGET_DIR)/debug/ptcorr
 

@@ -42,5 +42,5 @@ pub(crate) fn run(args: &Args) -> Result<Outcome> {
     if let Some(offset) = conversion.cut_at {
         report += &format!("note: {} ends inside the record at offset {offset:#x}\n", input.name());
     }
-    Ok(Outcome::Done.print_after_writing(|out| out.write_all(report.as_bytes())))
+    Ok(Outcome::Done.print_after_writing(|out| Ok(out.write_all(report.as_bytes())?)))
 }

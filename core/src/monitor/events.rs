@@ -1,6 +1,7 @@
 //! One interpreter feeds both the forward pass and the VM tracker.
 
 use crate::clock::host::HostStamp;
+use crate::clock::{SLIP_TICKS, ticks_between};
 use crate::correlate::Config;
 use crate::correlate::live::{Arbiter, Counts, VmcsEntry};
 use crate::search::Engine;
@@ -133,6 +134,7 @@ impl Monitor {
 
     #[inline(never)]
     fn apply(&mut self, stamp: HostStamp) {
+        let stamp = if self.would_stall(&stamp) { HostStamp::UNSOLVED } else { stamp };
         if let Some(Undecided { offset, stream, timing }) = &mut self.undecided {
             self.follower.on_stamp(stream, *offset, stamp);
             for step in timing {
@@ -140,6 +142,13 @@ impl Monitor {
             }
         }
         self.undecided = None;
+    }
+
+    /// With no TMA, MTCs count on only from a time just before. Otherwise the clock would stand at the stamp.
+    fn would_stall(&self, stamp: &HostStamp) -> bool {
+        let clock = &self.follower.clock;
+        let step = clock.now().zip(stamp.tsc).map(|(now, tsc)| ticks_between(now, tsc).unsigned_abs());
+        clock.timing().mtc().is_some() && stamp.tma.is_none() && step.is_none_or(|step| step >= SLIP_TICKS)
     }
 
     /// Takes one of the two steps that end a stream, so that the events of the first can be taken.
