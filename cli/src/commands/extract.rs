@@ -1,6 +1,6 @@
 //! `ptcorr extract`.
 
-use std::io::{self, BufWriter, Write};
+use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
@@ -42,7 +42,8 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<Outcome> {
-    let input = ptcorr_hosted::open(args.input.path())?;
+    let path = args.input.path();
+    let input = if args.coresight { ptcorr_hosted::open_dump(path) } else { ptcorr_hosted::open(path) }?;
     let name = input.name();
     let folder = OutputFolder::create(&args.output, &input, args.overwrite, is_trace_file)?;
     let report = if args.coresight {
@@ -59,13 +60,12 @@ pub(crate) fn run(args: &Args) -> Result<Outcome> {
     };
     folder.commit()?;
 
-    let mut out = BufWriter::new(io::stdout().lock());
-    if args.json {
-        serde_json::to_writer_pretty(&mut out, &report)?;
-        writeln!(out)?;
-    } else {
-        report.write(&args.output, &mut out)?;
-    }
-    out.flush()?;
-    Ok(report.outcome())
+    Ok(report.outcome().print_after_writing(|out| {
+        if args.json {
+            serde_json::to_writer_pretty(&mut *out, &report)?;
+            Ok(writeln!(out)?)
+        } else {
+            Ok(report.write(&args.output, out)?)
+        }
+    }))
 }

@@ -1,11 +1,11 @@
 //! `ptcorr undo`.
 
-use std::io::{self, Write};
-use std::path::PathBuf;
+use std::io::Write;
 
 use ptcorr_hosted::output;
 use ptcorr_hosted::text::{counted, json_path, shown};
 
+use crate::args::InputArg;
 use crate::outcome::Outcome;
 
 /// Restore a recording that `correlate --in-place` changed, even if that was interrupted
@@ -13,9 +13,8 @@ use crate::outcome::Outcome;
 /// It takes the undo file IN.ptcorr-undo, checks that it belongs to IN, puts back every byte and removes it.
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The recording, a file or folder
-    #[arg(value_name = "IN")]
-    input: PathBuf,
+    #[command(flatten)]
+    input: InputArg,
 
     /// Report as JSON
     #[arg(long)]
@@ -23,16 +22,18 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<Outcome> {
-    let restored = output::undo(&args.input)?;
-    let (name, mut out) = (shown(&args.input), io::stdout().lock());
-    if args.json {
-        writeln!(
-            out,
-            "{:#}",
-            serde_json::json!({ "input": json_path(&args.input), "bytes_restored": restored })
-        )?;
-    } else {
-        writeln!(out, "{name} is the original again: {} restored.", counted(restored, "byte"))?;
-    }
-    Ok(Outcome::Done)
+    let path = args.input.path();
+    let restored = output::undo(path)?;
+    Ok(Outcome::Done.print_after_writing(|out| {
+        if args.json {
+            writeln!(
+                out,
+                "{:#}",
+                serde_json::json!({ "input": json_path(path), "bytes_restored": restored })
+            )?;
+        } else {
+            writeln!(out, "{} is the original again: {} restored.", shown(path), counted(restored, "byte"))?;
+        }
+        Ok(())
+    }))
 }

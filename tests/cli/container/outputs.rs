@@ -122,6 +122,20 @@ fn what_cannot_be_made_again_survives_a_failed_commit() {
 }
 
 #[test]
+fn work_that_is_done_is_no_failure_for_want_of_its_report() {
+    let [original, _] = original_and_corrected();
+    let sandbox = Sandbox::with_input(&original);
+    for arguments in ["extract in -o out", "correlate in --in-place", "undo in"] {
+        assert_says(
+            &sandbox.shell(&format!("$PTCORR {arguments} >/dev/full")).exits(0).stderr,
+            "the report could not",
+        );
+    }
+    sandbox.assert_holds("in", &original);
+    assert_eq!(sandbox.names(), "in out");
+}
+
+#[test]
 fn man_pages_replace_other_contents_only_on_request() {
     let sandbox = Sandbox::new();
     sandbox.write("man1/ls.1", b"precious");
