@@ -189,6 +189,11 @@ impl Reason {
         reason
     }
 
+    pub(super) fn into_lowercase(mut self) -> Self {
+        self.0.make_ascii_lowercase();
+        self
+    }
+
     /// The word; empty where the kernel gave none.
     pub fn as_str(&self) -> &str {
         let word = self.0.split(|byte| *byte == 0).next().unwrap_or_default();

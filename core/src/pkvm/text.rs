@@ -92,7 +92,7 @@ impl Line {
         let Some(kind) = kind_named(name) else { return Ok(Self::OtherEvent) };
         let mut event = Event::new(cpu, time_ns, parse_body(kind, arguments)?);
         if matches!(kind, Kind::HypEnter | Kind::HypExit) {
-            event.reason = Reason::new(value_of(b"reason", arguments).unwrap_or_default());
+            event.reason = Reason::new(value_of(b"reason", arguments).unwrap_or_default()).into_lowercase();
         }
         Ok(Self::Event(event))
     }
@@ -137,11 +137,10 @@ fn parse_loss(line: &[u8]) -> Option<Event> {
 }
 
 fn kind_named(name: &[u8]) -> Option<Kind> {
-    match name {
-        b"enter" => Some(Kind::HypEnter),
-        b"exit" => Some(Kind::HypExit),
-        _ => Kind::ALL.iter().copied().find(|kind| *kind != Kind::Lost && kind.name().to_bytes() == name),
-    }
+    let short_names = [(&b"enter"[..], Kind::HypEnter), (b"exit", Kind::HypExit)];
+    let names =
+        Kind::ALL.iter().filter(|kind| **kind != Kind::Lost).map(|kind| (kind.name().to_bytes(), *kind));
+    names.chain(short_names).find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, kind)| kind)
 }
 
 /// The key under which the kernel prints a field, and its radix when it has no `0x`.
@@ -172,7 +171,9 @@ fn parse_body(kind: Kind, text: &[u8]) -> Result<Body, LineError> {
 }
 
 fn value_of<'a>(key: &[u8], text: &'a [u8]) -> Option<&'a [u8]> {
-    let value = words(text).find_map(|word| word.strip_prefix(key)?.strip_prefix(b"="))?;
+    let value = words(text)
+        .find_map(|word| split_once(word, b'=').filter(|(own, _)| own.eq_ignore_ascii_case(key)))?
+        .1;
     Some(value.strip_suffix(b",").unwrap_or(value))
 }
 

@@ -218,6 +218,7 @@ fn text_is_read_as_people_save_it() {
         ANDROID.replace('\n', "\r").into_bytes(),
         ANDROID.replace('\t', "   ").into_bytes(),
         ANDROID.trim_end().into(),
+        ANDROID.to_uppercase().into_bytes(),
         format!("\n# tracer: nop\n#\n\n{ANDROID}\n\n").into_bytes(),
         ANDROID.replace("hyp_enter  \n", "hyp_enter\n[000] 10.0: func ip=0x1\n").into_bytes(),
         gzip(ANDROID.as_bytes()),
