@@ -8,10 +8,13 @@ const CPU_COLUMN_LIMIT: usize = 128;
 const TASK_NAME_LEN: usize = 15;
 /// The length of the latency flags, as in `d..1.`.
 const FLAGS_LEN: usize = 5;
+/// trace-cmd pads whole nanoseconds to this width, so only a longer time touches the flags.
+const TIME_WIDTH: usize = 12;
 
 pub(super) struct Columns<'a> {
     pub(super) cpu: u32,
-    pub(super) time_ns: u64,
+    /// `None` where nothing shows where the flags end and the time starts.
+    pub(super) time_ns: Option<u64>,
     /// The event's name and arguments.
     pub(super) rest: &'a [u8],
 }
@@ -58,10 +61,14 @@ impl<'a> Columns<'a> {
     fn after_cpu(cpu: u32, text: &'a [u8]) -> Option<Self> {
         let (word, rest) = next_word(text);
         let (time_ns, rest) = match word.strip_suffix(b":") {
-            Some(time) => (parse_time(time).or_else(|| time_joined_to_flags(time))?, rest),
+            Some(time) if let Some(time_ns) = parse_time(time) => (Some(time_ns), rest),
+            Some(joined) => {
+                digits(joined.last_chunk::<TIME_WIDTH>()?, 10)?;
+                (time_joined_to_flags(joined), rest)
+            }
             None => {
                 let (time, rest) = next_word(rest);
-                (parse_time(time.strip_suffix(b":")?)?, rest)
+                (Some(parse_time(time.strip_suffix(b":")?)?), rest)
             }
         };
         Some(Self { cpu, time_ns, rest })
@@ -70,7 +77,7 @@ impl<'a> Columns<'a> {
     /// The prototypes' `[  323.847422]`.
     fn bracketed_time(line: &'a [u8]) -> Option<Self> {
         let (time, rest) = split_once(line.strip_prefix(b"[")?, b']')?;
-        Some(Self { cpu: 0, time_ns: parse_seconds(trim(time))?, rest })
+        Some(Self { cpu: 0, time_ns: Some(parse_seconds(trim(time))?), rest })
     }
 }
 
@@ -83,8 +90,11 @@ fn parse_time(text: &[u8]) -> Option<u64> {
     digits(text, 10).or_else(|| parse_seconds(text))
 }
 
-/// `d..1.323847422000`. Where the last flag is a digit, nothing shows where the time starts.
+/// `d..1.323847422000`, or with `-R` the flags as a number, which only if it is 0 has a known length.
 fn time_joined_to_flags(text: &[u8]) -> Option<u64> {
+    if let Some(time) = text.strip_prefix(b"-0x0") {
+        return digits(time, 10);
+    }
     match text.split_at_checked(FLAGS_LEN)? {
         ([.., b'.'], time) => digits(time, 10),
         _ => None,

@@ -46,6 +46,10 @@ pub enum LineError {
     MissingArgument,
     /// An argument is not a 64-bit number.
     BadNumber,
+    /// `trace-cmd report -l` has run the time into flags that end with a digit.
+    TimeJoinsFlags,
+    /// The time is below 0, and has wrapped.
+    NegativeTime,
 }
 
 impl fmt::Display for LineError {
@@ -55,6 +59,8 @@ impl fmt::Display for LineError {
             Self::NoName => "it has no event name",
             Self::MissingArgument => "an argument is missing",
             Self::BadNumber => "an argument is not a number",
+            Self::TimeJoinsFlags => "its time runs into the flags (report without -l)",
+            Self::NegativeTime => "its time is below 0 (report without --align-ts)",
         })
     }
 }
@@ -90,6 +96,10 @@ impl Line {
             return Err(LineError::NoName);
         }
         let Some(kind) = kind_named(name) else { return Ok(Self::OtherEvent) };
+        let time_ns = time_ns.ok_or(LineError::TimeJoinsFlags)?;
+        if time_ns.cast_signed() < 0 {
+            return Err(LineError::NegativeTime);
+        }
         let mut event = Event::new(cpu, time_ns, parse_body(kind, arguments)?);
         if matches!(kind, Kind::HypEnter | Kind::HypExit) {
             event.reason = Reason::new(value_of(b"reason", arguments).unwrap_or_default()).into_lowercase();

@@ -1,6 +1,7 @@
 //! Paths and names stay text, whatever they hold; and streams that never end.
 
 mod live;
+mod trace_cmd;
 
 use std::ffi::OsStr;
 use std::fs;
