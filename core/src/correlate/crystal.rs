@@ -75,6 +75,14 @@ impl Crystal {
         self.fits(one, Tma { ctc: other.ctc, fast_counter: 0 }, other.tick)
     }
 
+    /// Whether the TSC and the crystal count from one zero, as they do unless TSC_ADJUST is set.
+    pub(super) fn is_unadjusted(self, phase: Phase, origin: u64) -> bool {
+        // The TMA repeats after this many ticks, whatever the ratio's denominator.
+        let period = u64::from(self.ratio.terms().0) << 16;
+        let zero = Phase { tick: -origin.checked_rem(period).unwrap_or(0).cast_signed(), ctc: 0 };
+        self.same_phase(zero, phase)
+    }
+
     /// Of the host times that a TMA allows, the nearest to `time`.
     pub(super) fn nearest(self, phase: Phase, tma: Tma, time: i64) -> i64 {
         self.not_before(phase, tma, time - self.wrap() / 2)

@@ -45,6 +45,8 @@ bitflags! {
         const PAUSED = 1 << 13;
         /// The last PIP said that a guest runs, though that may have changed unseen.
         const LAST_PIP_NON_ROOT = 1 << 14;
+        /// In a `Stamp`: a VMCS packet has come since the last PSB.
+        const STATED_VMCS = 1 << 15;
         /// What is known of who runs.
         const CONTEXT = Self::ROOT.bits() | Self::NON_ROOT.bits() | Self::FRESH_VMCS.bits() | Self::LAST_PIP_NON_ROOT.bits();
     }
@@ -78,10 +80,6 @@ impl Evidence {
     /// Whether any of these was seen.
     pub(super) fn saw(&self, any: Seen) -> bool {
         self.seen.intersects(any)
-    }
-
-    pub(super) fn is_mark(&self) -> bool {
-        !self.saw(Seen::TSC | Seen::PEBS)
     }
 
     pub(super) fn loaded_vmcs(&self) -> Option<u64> {

@@ -33,7 +33,8 @@ impl GuestClock {
         (Self::SLOWEST..=Self::FASTEST).contains(&multiplier.get()).then_some(Self { offset, multiplier })
     }
 
-    /// The offset. A trace shows only its low 56 bits, so a learned one is sign-extended from those.
+    /// The offset. A trace shows only its low 56 bits, so a learned one takes the guest's TSC to be below 2^56
+    /// or else near the host's.
     pub const fn offset(self) -> u64 {
         self.offset
     }
@@ -51,6 +52,19 @@ impl GuestClock {
     /// The unscaled clock that reads `guest` at host time `host`.
     pub(super) fn through(host: u64, guest: u64) -> Self {
         Self::new(ticks_between(host, guest).cast_unsigned())
+    }
+
+    /// The same, with the top byte that puts the guest's TSC below 2^56 at this host time, unless the guest
+    /// follows the host to within hours.
+    pub(super) fn with_top_byte(self, host: u64) -> Self {
+        const HOURS: u64 = 1 << 45;
+        let guest = (((u128::from(host) * u128::from(self.multiplier.get())) >> FRACTION_BITS) as u64)
+            .wrapping_add(self.offset);
+        let follows_host = self.offset.cast_signed().unsigned_abs() < HOURS;
+        Self {
+            offset: if follows_host { self.offset } else { self.offset.wrapping_sub(guest & !TSC_MASK) },
+            ..self
+        }
     }
 
     /// Whether the two make the same packets.
@@ -95,11 +109,23 @@ pub struct GivenOffset {
     pub vmcs: Option<u64>,
     /// Its clock. A vCPU whose clock changed may have several entries.
     pub clock: GuestClock,
+    is_recorded: bool,
 }
 
 impl GivenOffset {
     /// An entry for one vCPU, or the default.
     pub const fn new(vmcs: Option<u64>, clock: GuestClock) -> Self {
-        Self { vmcs, clock }
+        Self { vmcs, clock, is_recorded: false }
+    }
+
+    /// A clock that the recording names. It may be of another time, so it is used only where it fits, and a
+    /// vCPU that it does not fit is no [`Contradiction`](super::Contradiction).
+    pub const fn recorded(vmcs: Option<u64>, clock: GuestClock) -> Self {
+        Self { vmcs, clock, is_recorded: true }
+    }
+
+    /// Whether it comes from the recording, and not from the user.
+    pub const fn is_recorded(&self) -> bool {
+        self.is_recorded
     }
 }

@@ -21,6 +21,7 @@
 mod buffer;
 mod crystal;
 mod evidence;
+mod fit;
 mod gather;
 mod guest_clock;
 pub mod live;
@@ -45,6 +46,9 @@ use crate::packet::Fault;
 #[doc(hidden)]
 pub use crate::search::Engine;
 use crate::stream::Errata;
+
+/// Whole recordings are scanned in pieces of this size, so that no result depends on the number of threads.
+pub(crate) const PIECE_BYTES: u64 = 2 << 20;
 
 /// What is known about a recording, and how to treat it. The default knows nothing.
 #[derive(Clone, Copy, Debug, Default)]
@@ -86,9 +90,9 @@ impl core::error::Error for TooManyStamps {}
 
 /// Arranges, scans and solves a whole recording on one thread.
 ///
-/// If the quick scan leaves any doubt it scans again with [`Config::verify`].
-/// `on_damage` hears of each bad packet that a verifying scan finds: its buffer's index, its offset
-/// there, and the fault.
+/// If the quick scan leaves any doubt, it walks every packet and solves again. [`Config::verify`] asks for a
+/// walk in any case, and changes no result. `on_damage` hears of each bad packet that a walk finds: its
+/// buffer's index, its offset there, and the fault.
 pub fn correlate<'a>(
     config: &Config,
     given: &[GivenOffset],
@@ -97,27 +101,36 @@ pub fn correlate<'a>(
     clocks: &'a mut [ClockSlot],
     mut on_damage: impl FnMut(usize, usize, Fault),
 ) -> Result<Solution<'a>, TooManyStamps> {
-    let everything = 0..arrange(buffers);
-    let mut config = *config;
+    let end = arrange(buffers);
+    let mut scan_all = |verify, each: &mut dyn FnMut(Stamp)| {
+        let mut is_damaged = false;
+        for start in (0..end.div_ceil(PIECE_BYTES)).map(|piece| piece * PIECE_BYTES) {
+            scan(&Config { verify, ..*config }, buffers, start..start + PIECE_BYTES, |found| match found {
+                Found::Stamp(stamp) => each(stamp),
+                Found::Damage(damage) => {
+                    is_damaged = true;
+                    let place = Buffer::locate(buffers, damage.offset).filter(|_| verify);
+                    place.into_iter().for_each(|(buffer, offset)| on_damage(buffer, offset, damage.fault));
+                }
+            });
+        }
+        is_damaged
+    };
+    let mut verify = false;
     loop {
-        let (mut needed, mut damaged) = (0, false);
-        scan(&config, buffers, everything.clone(), |found| match found {
-            Found::Stamp(stamp) => {
-                stamps.get_mut(needed).into_iter().for_each(|slot| *slot = stamp);
-                needed += 1;
-            }
-            Found::Damage(damage) if config.verify => {
-                Buffer::locate(buffers, damage.offset)
-                    .into_iter()
-                    .for_each(|(buffer, offset)| on_damage(buffer, offset, damage.fault));
-            }
-            Found::Damage(_) => damaged = true,
+        let mut needed = 0;
+        let is_damaged = scan_all(verify, &mut |stamp| {
+            stamps.get_mut(needed).into_iter().for_each(|slot| *slot = stamp);
+            needed += 1;
         });
         let found = stamps.get_mut(..needed).ok_or(TooManyStamps { needed })?;
-        let outcome = solve(&config, given, found, clocks).into_outcome();
-        if config.verify || !(damaged || outcome.summary.wants_verify) {
+        let outcome = solve(&Config { verify, ..*config }, given, found, clocks).into_outcome();
+        if verify || !(is_damaged || outcome.summary.wants_verify) {
+            if config.verify && !verify {
+                scan_all(true, &mut |_| {});
+            }
             return Ok(outcome.with(stamps.get(..needed).unwrap_or_default(), clocks));
         }
-        config.verify = true;
+        verify = true;
     }
 }

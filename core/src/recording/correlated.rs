@@ -68,6 +68,9 @@ impl<'a> Correlated<'a> {
             }
             (recording.config.verify, most_clocks) = (true, MAX_CLOCKS);
         };
+        let timing = &mut recording.config.timing;
+        let Summary { learned_ratio, ratio_is_refuted, .. } = solution.summary();
+        timing.tsc_ctc = learned_ratio.or(timing.tsc_ctc.filter(|_| !ratio_is_refuted));
         if lists_damage && !recording.config.verify {
             recording.config.verify = true;
             found.gather(&recording, false, jobs, room, &mut on_progress)?;
@@ -130,8 +133,7 @@ impl<'a> Correlated<'a> {
     /// Puts the stamps in host time, in a copy of a part or of its start.
     pub fn patch(&self, part: &Part<'_>, copy: &mut [u8]) {
         let Some(buffer) = self.recording.buffers.get(part.buffer) else { return };
-        let end = (part.start + copy.len()) as u64;
-        for patch in self.solution.patches(buffer).take_while(|patch| patch.offset() < end) {
+        for patch in self.solution.patches_within(buffer, part.start..part.start + copy.len()) {
             patch.apply(copy, part.start as u64);
         }
     }
@@ -140,9 +142,8 @@ impl<'a> Correlated<'a> {
     ///
     /// Those stay in guest time, so a decoder's clock must ignore them.
     pub fn unsolved_tscs(&self, part: &Part<'_>) -> impl Iterator<Item = usize> + use<'a> {
-        let (start, end) = (part.position, part.positions().end);
-        let own = self.solution.unsolved_tscs().skip_while(move |at| *at < start);
-        own.take_while(move |at| *at < end).map(move |at| (at - start) as usize)
+        let start = part.position;
+        self.solution.unsolved_tscs_within(part.positions()).map(move |at| (at - start) as usize)
     }
 }
 

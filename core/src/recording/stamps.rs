@@ -9,7 +9,7 @@ use crate::packet::Damage;
 use crate::room::{List, NoRoom, Room, bytes_for};
 
 /// What one job scans. It does not depend on the number of threads, so neither does any result.
-const JOB_BYTES: u64 = 2 << 20;
+const JOB_BYTES: u64 = correlate::PIECE_BYTES;
 
 /// Threads wait for each other after this many jobs each, while what they found is put in order.
 const JOBS_PER_THREAD: usize = 8;

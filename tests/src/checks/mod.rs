@@ -4,6 +4,7 @@ mod c_api;
 mod correlation;
 mod formats;
 pub mod monitor;
+pub mod mixes;
 mod packets;
 
 pub use c_api::c_api;

@@ -1,118 +1,107 @@
-//! Finding the host's clock in a trace that proves no stamp to be the host's.
+//! Step 2: which stamps are the host's, and which are surely a guest's.
 
-use super::hosts::mark_host;
-use super::stamp::{Is, OPEN, Stamp, queues};
-use super::{Frame, ORDER_SLACK};
-use crate::correlate::crystal::{Crystal, Phase};
-use crate::correlate::evidence::Seen;
+use super::stamp::{NONE, OPEN, Phasing, Stamp, Verdict, queues, runs};
+use super::survey::{DISTINCTIVE, FAR, Frame, says_host};
+use super::table::Table;
+use super::{bound, phase};
+use crate::correlate::evidence::{ORDER_SLACK, Seen};
 
-/// More clocks than this within the recording's range, and none is singled out.
-const MAX_CLOCKS_IN_RANGE: usize = 64;
-
-/// How far a snapshot's reference may lie after the end of its pause.
-const PAUSE_SLACK: i64 = 0x8000;
-
-/// The phase that a stamp shows if it is the host's, unless it cannot be.
-fn face_phase(frame: &Frame, stamp: &Stamp) -> Option<Phase> {
-    let time = frame.face_value(stamp);
-    let tma = stamp.evidence.tma().filter(|_| !stamp.is(Is::GUEST) && stamp.allows(time, ORDER_SLACK))?;
-    Some(Phase::of(time, tma))
-}
-
-/// With no proven host stamp, the host's clock is the only one that keeps within the recording's range.
-pub(super) fn by_range(frame: &Frame, crystal: Crystal, stamps: &mut [Stamp]) {
-    let ranged = |stamp: &Stamp| stamp.earliest > -OPEN && stamp.latest < OPEN;
-    let mut clocks = heapless::Vec::<Phase, MAX_CLOCKS_IN_RANGE>::new();
-    let (mut overflowed, mut two_on_a_queue) = (false, false);
+/// Forgets all that was inferred, and starts from what the packets and the recording's range prove.
+pub(super) fn anchor(frame: &mut Frame, stamps: &mut [Stamp]) {
+    for stamp in stamps.iter_mut() {
+        (stamp.verdict, stamp.phasing, stamp.clock) = (Verdict::Open, Phasing::Unknown, NONE);
+    }
+    (frame.shared_phase, frame.steps_back) = (None, 0);
     for queue in queues(stamps) {
-        let mut first = None;
-        for phase in queue.iter().filter(|stamp| ranged(stamp)).filter_map(|stamp| face_phase(frame, stamp)) {
-            two_on_a_queue |= !crystal.same_phase(*first.get_or_insert(phase), phase);
-            if !overflowed && !clocks.iter().any(|known| crystal.same_phase(*known, phase)) {
-                overflowed = clocks.push(phase).is_err();
-            }
-        }
-    }
-    if !overflowed && !stamps.iter().any(|stamp| stamp.is(Is::WITNESS)) {
-        let mut survivors = clocks.iter().filter(|phase| {
-            keeps_within_range(frame, crystal, **phase, stamps)
-                && is_in_every_exchange(frame, crystal, **phase, stamps)
-        });
-        if let (Some(&host), None) = (survivors.next(), survivors.next())
-            && shares_a_vmcs(frame, crystal, host, stamps)
-        {
-            let on_it = |stamp: &&mut Stamp| {
-                face_phase(frame, stamp).is_some_and(|own| crystal.same_phase(host, own))
+        bound::sweep(frame, queue);
+        queue.iter_mut().filter(|stamp| !stamp.is_mark()).for_each(|stamp| judge_alone(frame, stamp));
+        frame.steps_back += runs(queue, Stamp::starts_afresh).map(set_aside_outliers).sum::<u64>();
+        // With no range, only the host's stamps can show that a value is far from its time.
+        if !frame.has_references || frame.start == -OPEN {
+            bound::sweep(frame, queue);
+            let is_far = |stamp: &Stamp| {
+                stamp.earliest() <= stamp.latest() && !stamp.allows(frame.face_value(stamp), DISTINCTIVE)
             };
-            stamps.iter_mut().filter(on_it).for_each(|stamp| mark_host(frame, stamp));
-        }
-    }
-    // CPUs may differ in phase. If guests are plainly elsewhere in time, each has one clock to choose.
-    for queue in queues(stamps).filter(|_| !two_on_a_queue) {
-        if queue.iter().any(|stamp| stamp.is(Is::GUEST)) && !queue.iter().any(|stamp| stamp.is(Is::WITNESS)) {
-            let in_range = |stamp: &&mut Stamp| ranged(stamp) && face_phase(frame, stamp).is_some();
-            if let Some(stamp) = queue.iter_mut().find(in_range) {
-                let own = face_phase(frame, stamp);
-                let fits = own.is_some_and(|own| {
-                    keeps_within_range(frame, crystal, own, queue)
-                        && shares_a_vmcs(frame, crystal, own, queue)
-                });
-                queue.iter_mut().filter(in_range).filter(|_| fits).for_each(|stamp| mark_host(frame, stamp));
+            for stamp in queue.iter_mut().filter(|stamp| stamp.is_open() && is_far(stamp)) {
+                stamp.verdict = Verdict::Guest;
             }
         }
     }
+    phase::find(frame, stamps);
 }
 
-/// Whether no stamp with this phase lies just outside the range. Those far outside are another clock's.
-fn keeps_within_range(frame: &Frame, crystal: Crystal, phase: Phase, stamps: &[Stamp]) -> bool {
-    let mut resumed = -OPEN;
-    stamps.iter().all(|stamp| {
-        let time = frame.face_value(stamp);
-        if stamp.saw(Seen::PAUSED) && frame.use_references {
-            resumed = time - PAUSE_SLACK;
-        } else if stamp.starts_afresh() || stamp.saw(Seen::REFERENCE) {
-            resumed = -OPEN;
-        }
-        let outside = !stamp.allows(time, ORDER_SLACK) || time < resumed;
-        let near = stamp.allows(time, 1 << 32);
-        !(outside && near && stamp.evidence.tma().is_some_and(|tma| crystal.fits(phase, tma, time)))
-    })
-}
-
-/// A guest's clock may keep within the range too, but it has its VMCS to itself. The host's shares one
-/// with another clock, if there is any.
-fn shares_a_vmcs(frame: &Frame, crystal: Crystal, phase: Phase, stamps: &[Stamp]) -> bool {
-    let (mut last, mut any_other) = (None, false);
-    for stamp in stamps.iter().filter(|stamp| stamp.saw(Seen::TSC | Seen::NEW_QUEUE)) {
-        let on_it = face_phase(frame, stamp).is_some_and(|own| crystal.same_phase(phase, own));
-        let here = stamp.saw(Seen::TSC).then_some((stamp.evidence.vmcs, on_it));
-        if here.is_some() && last == Some((stamp.evidence.vmcs, !on_it)) {
-            return true;
-        }
-        any_other |= here.is_some() && !on_it;
-        last = here;
+/// Expects its bounds to be the recording's range.
+fn judge_alone(frame: &Frame, stamp: &mut Stamp) {
+    let time = frame.face_value(stamp);
+    let is_in_range = stamp.allows(time, FAR);
+    let has_no_rival = stamp.saw(Seen::ROOT) || !frame.saw_guest;
+    if says_host(stamp) && (has_no_rival && is_in_range || stamp.allows(time, 0)) {
+        stamp.decide(Verdict::Host, time);
+    } else if stamp.saw(Seen::ROOT) && stamp.saw(Seen::IN_PSB) {
+        stamp.decide(Verdict::OddHost, time);
+    } else if stamp.saw(Seen::NON_ROOT)
+        || frame.spoils_tmas && stamp.saw(Seen::SPOILED_TMA)
+        || !is_in_range && stamp.earliest() <= stamp.latest()
+    {
+        stamp.verdict = Verdict::Guest;
     }
-    !any_other
 }
 
-/// Where two clocks take turns under one VMCS, one is the host's. Says whether this one always is.
-fn is_in_every_exchange(frame: &Frame, crystal: Crystal, phase: Phase, stamps: &[Stamp]) -> bool {
-    let (mut vmcs, mut older, mut newer) = (None, None, None);
-    stamps.iter().all(|stamp| {
-        if stamp.saw(Seen::NEW_QUEUE) {
-            vmcs = None;
+/// Sets aside each host stamp that alone breaks the order, and counts the steps back that remain.
+fn set_aside_outliers(run: &mut [Stamp]) -> u64 {
+    let mut hosts =
+        run.iter_mut().filter(|stamp| stamp.verdict == Verdict::Host && stamp.saw(Seen::TSC)).peekable();
+    let (mut floor, mut steps) = (-OPEN, 0);
+    while let Some(stamp) = hosts.next() {
+        let (time, next) = (stamp.earliest(), hosts.peek().map_or(OPEN, |next| next.earliest()));
+        if floor <= next + ORDER_SLACK && !(floor - ORDER_SLACK..=next + ORDER_SLACK).contains(&time) {
+            stamp.verdict = Verdict::OddHost;
+        } else {
+            steps += u64::from(time < floor - ORDER_SLACK);
+            floor = time;
         }
-        let Some(tma) = stamp.evidence.tma().filter(|_| stamp.saw(Seen::FRESH_VMCS)) else { return true };
-        if vmcs.replace(stamp.evidence.vmcs) != Some(stamp.evidence.vmcs) {
-            (older, newer) = (None, None);
+    }
+    steps
+}
+
+/// Takes each TSC for the host's that shows the host's phase, or has no TMA to show it, and lies within its
+/// bounds. Gives their number, or `None` if they are out of order, so that some are not the host's.
+pub(super) fn presume_hosts(frame: &Frame, stamps: &mut [Stamp]) -> Option<usize> {
+    let (mut presumed, mut floor) = (0, None);
+    for stamp in stamps {
+        if stamp.starts_afresh() || frame.is_fixed(stamp) {
+            floor = None;
         }
-        let own = Phase::of(frame.face_value(stamp), tma);
-        let is = |one: Option<Phase>, other| one.is_some_and(|one| crystal.same_phase(one, other));
-        if is(newer, own) {
-            return true;
+        if !stamp.is_open() || !stamp.saw(Seen::TSC) {
+            continue;
         }
-        let went_back = is(older, own);
-        (older, newer) = (newer, Some(own));
-        !went_back || is(older, phase) || is(newer, phase)
-    })
+        let time = frame.face_value(stamp);
+        let has_no_tma = frame.tma(stamp).is_none() && !stamp.saw(Seen::SPOILED_TMA) && stamp.is_bounded();
+        if (stamp.phasing == Phasing::Shows || has_no_tma) && stamp.allows(time, ORDER_SLACK) {
+            if floor.replace(time).is_some_and(|floor| time < floor - ORDER_SLACK) {
+                return None;
+            }
+            stamp.decide(Verdict::PresumedHost, time);
+            presumed += 1;
+        }
+    }
+    Some(presumed)
+}
+
+/// Whether no guest has turned up whose stamps could pass for the presumed ones.
+pub(super) fn presumption_holds(frame: &Frame, table: &Table<'_>, stamps: &[Stamp]) -> bool {
+    let (mut first, mut last, mut any_unchecked) = (OPEN, -OPEN, false);
+    for stamp in stamps.iter().filter(|stamp| !stamp.is_mark()) {
+        any_unchecked |= stamp.verdict == Verdict::PresumedHost && stamp.phasing != Phasing::Shows;
+        if let Some(time) = stamp.time().filter(|_| stamp.verdict == Verdict::PresumedHost) {
+            (first, last) = (first.min(time), last.max(time));
+        }
+    }
+    let reach = (last - first).max(DISTINCTIVE);
+    first > last
+        || table.clocks().all(|(_, clock)| {
+            let is_near = clock.shift(frame, first).abs() <= reach && !clock.allows_zero();
+            // Where erratum SKZ84 strikes, a guest's TMA shows no phase at all.
+            !(is_near && (any_unchecked || clock.shares_host_phase(frame) && !frame.spoils_tmas))
+        })
 }

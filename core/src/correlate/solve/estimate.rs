@@ -1,141 +1,153 @@
-//! Choosing one offset for each clock that is only bounded, so that all stamps stay in order.
+//! Step 6: a time within bounds, where none is proven.
 //!
-//! Order between neighbouring stamps is a set of difference constraints on the clocks' delays.
-//! Once those have narrowed the ranges, all least delays suit each other, and so do all greatest
-//! delays. Then the midpoints do too.
+//! Order between neighbouring stamps is a set of difference constraints on the clocks' delays. Once those have
+//! narrowed the ranges, all least delays suit each other, and so do all greatest. Then the midpoints do too.
 
-use super::stamp::{Is, NONE, Stamp, runs};
-use super::table::{Reading, Source};
-use super::{ORDER_SLACK, Solver};
+use super::clock::{Basis, ClockRange};
+use super::stamp::{OPEN, Phasing, Stamp, Verdict, runs};
+use super::survey::Frame;
+use super::table::Table;
 use crate::correlate::GuestClock;
-use crate::correlate::evidence::Seen;
+use crate::correlate::evidence::{ORDER_SLACK, Seen};
 
-/// Each pass carries a bound from one clock to the next.
-const MAX_PASSES: usize = 32;
+/// Each pass carries a bound from one clock to the next. Two or three are usual.
+const MAX_PASSES: usize = 16;
 
-impl Solver<'_> {
-    pub(super) fn estimate(&mut self) {
-        self.untie();
-        if !self.table.slots().iter().any(|slot| slot.source == Source::Bracket) {
-            return;
-        }
-        self.narrow_by_order();
-        for slot in self.table.slots_mut().iter_mut().filter(|slot| slot.source == Source::Bracket) {
-            slot.reading = slot.choice;
-        }
-        self.tie();
-        if !self.narrow_by_order() {
-            self.untie();
-        }
-        for slot in self.table.slots_mut().iter_mut().filter(|slot| !slot.choice.is_open()) {
-            slot.choice = Reading::exactly(slot.choice.clock.delayed(slot.choice.middle()));
-        }
-        self.set_times();
+/// Chooses one offset for each clock that is only bounded, so that all stamps stay in order.
+pub(super) fn from_brackets(frame: &Frame, table: &mut Table<'_>, stamps: &mut [Stamp]) {
+    if !table.clocks().any(|(_, clock)| clock.basis == Basis::Bracket) {
+        return;
     }
-
-    fn untie(&mut self) {
-        for (index, slot) in (0..NONE).zip(self.table.slots_mut()) {
-            slot.leader = index;
-            slot.choice =
-                if slot.is_exact() { Reading::exactly(slot.reading.choice()) } else { slot.reading };
+    stamps.iter_mut().for_each(|stamp| stamp.clock = table.leader(stamp.clock));
+    untie(table);
+    narrow_by_order(frame, table, stamps);
+    for index in 0..table.clock_count() {
+        if let Some(clock) = table.clock_mut(index).filter(|clock| clock.basis == Basis::Bracket) {
+            clock.range = clock.choice;
         }
     }
+    tie(table);
+    if !narrow_by_order(frame, table, stamps) {
+        untie(table);
+    }
+    for index in 0..table.clock_count() {
+        if let Some(clock) = table.clock_mut(index).filter(|clock| !clock.choice.is_open()) {
+            clock.choice = ClockRange::exactly(clock.choice.clock.delayed(clock.choice.middle()));
+        }
+    }
+    set_times(frame, table, stamps);
+}
 
-    /// Prefers offset 0, and one offset for vCPUs that can share one: they are likely one VM.
-    fn tie(&mut self) {
-        for index in 0..self.table.slots().len() as u32 {
-            let Some(slot) = self.table.get_mut(index).filter(|slot| slot.source == Source::Bracket) else {
+/// Takes each guessed phase for sure, and says whether that may give a guest's stamp an estimate.
+pub(super) fn take_guessed_phases(frame: &mut Frame, stamps: &mut [Stamp]) -> bool {
+    // With no range, one damaged host stamp makes the sound ones look like a guest's.
+    let has_range = frame.has_references && frame.start > -OPEN;
+    let is_wanted = |stamp: &Stamp| {
+        stamp.verdict == Verdict::Guest
+            && stamp.phasing == Phasing::Guessed
+            && (has_range || stamp.saw(Seen::NON_ROOT))
+    };
+    frame.is_guessing = frame.tmas_work && stamps.iter().any(is_wanted);
+    for stamp in stamps.iter_mut().filter(|stamp| frame.is_guessing && is_wanted(stamp)) {
+        stamp.phasing = Phasing::Sure;
+    }
+    frame.is_guessing
+}
+
+fn untie(table: &mut Table<'_>) {
+    for index in 0..table.clock_count() {
+        if let Some(clock) = table.clock_mut(index) {
+            let choice =
+                if clock.is_exact() { ClockRange::exactly(clock.range.choice()) } else { clock.range };
+            (clock.tied_to, clock.choice) = (index, choice);
+        }
+    }
+}
+
+/// Prefers offset 0, and one offset for vCPUs that can share one: they are likely one VM.
+fn tie(table: &mut Table<'_>) {
+    for index in 0..table.clock_count() {
+        let is_wanted = |clock: &&mut super::clock::KnownClock| {
+            clock.basis == Basis::Bracket && clock.leader == index && !clock.choice.is_open()
+        };
+        let Some(clock) = table.clock_mut(index).filter(is_wanted) else { continue };
+        if clock.choice.allows_zero() {
+            clock.choice = ClockRange::exactly(GuestClock::new(0));
+        }
+        let own = clock.choice;
+        let shared = table.search().take_while(|(other, _)| *other < index).find_map(|(other, clock)| {
+            let is_usable = (clock.is_exact() || clock.basis == Basis::Bracket) && !clock.choice.is_open();
+            Some((other, clock.choice.meet(&own).filter(|_| is_usable && clock.tied_to == other)?))
+        });
+        if let Some((other, choice)) = shared {
+            table.clock_mut(other).into_iter().for_each(|clock| clock.choice = choice);
+            table.clock_mut(index).into_iter().for_each(|clock| clock.tied_to = other);
+        }
+    }
+}
+
+/// For a stamp whose clock is only bounded: the clock that decides its time, and the time before any delay.
+fn nominal(frame: &Frame, table: &Table<'_>, stamp: &Stamp) -> Option<(u16, ClockRange, i64)> {
+    let index = table.clock(stamp.clock).filter(|clock| clock.basis == Basis::Bracket)?.tied_to;
+    let choice = table.clock(index)?.choice;
+    Some((index, choice, choice.clock.host_ticks(frame.origin, stamp.value())))
+}
+
+/// Says whether the ranges could be made to keep every stamp in order.
+fn narrow_by_order(frame: &Frame, table: &mut Table<'_>, stamps: &[Stamp]) -> bool {
+    let mut is_consistent = true;
+    for _ in 0..MAX_PASSES {
+        let (mut changed, mut before) = (false, None);
+        for stamp in stamps {
+            if stamp.starts_afresh() {
+                before = None;
+            }
+            let Some(later) = nominal(frame, table, stamp).filter(|_| stamp.saw(Seen::TSC)) else { continue };
+            let Some(earlier) = before.replace(stamp).and_then(|stamp| nominal(frame, table, stamp)) else {
                 continue;
             };
-            if slot.choice.allows_zero() && !slot.choice.is_open() {
-                slot.choice = Reading::exactly(GuestClock::new(0));
+            let room = later.2 - earlier.2 - 1;
+            if earlier.0 == later.0 {
+                is_consistent &= room >= -ORDER_SLACK;
+                continue;
             }
-            let own = slot.choice;
-            let shared = self.table.search().and_then(|earlier| {
-                let mut leaders = earlier.take(index as usize).filter(|(other, slot)| slot.leader == *other);
-                leaders.find_map(|(other, slot)| {
-                    let usable =
-                        (slot.is_exact() || slot.source == Source::Bracket) && !slot.choice.is_open();
-                    Some((
-                        other,
-                        slot.choice.meet(&own, &self.frame, false).filter(|_| usable && !own.is_open())?,
-                    ))
-                })
-            });
-            if let Some((leader, choice)) = shared {
-                self.table.get_mut(leader).into_iter().for_each(|slot| slot.choice = choice);
-                self.table.get_mut(index).into_iter().for_each(|slot| slot.leader = leader);
-            }
-        }
-    }
-
-    /// The slot that decides a stamp's time, and the time before its delay, if its clock is only bounded.
-    fn nominal(&self, stamp: &Stamp) -> Option<(u32, Reading, i64)> {
-        let leader = self.table.get(stamp.clock).filter(|slot| slot.source == Source::Bracket)?.leader;
-        let choice = self.table.get(leader)?.choice;
-        Some((leader, choice, choice.clock.host_ticks(self.frame.origin, stamp.evidence.value)))
-    }
-
-    /// Says whether the ranges could be made to keep every stamp in order.
-    fn narrow_by_order(&mut self) -> bool {
-        let mut consistent = true;
-        for _ in 0..MAX_PASSES {
-            let (mut changed, mut before) = (false, None);
-            for stamp in self.stamps.iter() {
-                if stamp.starts_afresh() {
-                    before = None;
-                }
-                let Some(later) = self.nominal(stamp).filter(|_| stamp.saw(Seen::TSC)) else { continue };
-                let Some(earlier) = before.replace(stamp).and_then(|stamp| self.nominal(stamp)) else {
+            let narrowed = [
+                (earlier.0, earlier.1.within(i64::MIN, later.1.most_delay + room)),
+                (later.0, later.1.within(earlier.1.least_delay - room, i64::MAX)),
+            ];
+            for (index, choice) in narrowed {
+                let Some((clock, choice)) = table.clock_mut(index).zip(choice) else {
+                    is_consistent = false;
                     continue;
                 };
-                let room = later.2 - earlier.2 - 1;
-                if earlier.0 == later.0 {
-                    consistent &= room >= -ORDER_SLACK;
-                    continue;
-                }
-                let narrowed = [
-                    (earlier.0, earlier.1.within(i64::MIN, later.1.most_delay + room)),
-                    (later.0, later.1.within(earlier.1.least_delay - room, i64::MAX)),
-                ];
-                for (index, choice) in narrowed {
-                    let Some((slot, choice)) = self.table.get_mut(index).zip(choice) else {
-                        consistent = false;
-                        continue;
-                    };
-                    changed |= (choice.least_delay, choice.most_delay)
-                        != (slot.choice.least_delay, slot.choice.most_delay);
-                    slot.choice = choice;
-                }
-            }
-            if !changed {
-                return consistent;
+                changed |= choice.width() != clock.choice.width();
+                clock.choice = choice;
             }
         }
-        false
+        if !changed {
+            return is_consistent;
+        }
     }
+    false
+}
 
-    fn set_times(&mut self) {
-        for index in 0..self.stamps.len() {
-            let found = self.stamps.get(index).and_then(|stamp| self.nominal(stamp));
-            if let Some((stamp, (_, choice, time))) = self.stamps.get_mut(index).zip(found)
-                && !choice.is_open()
-                // Where TMAs give exact times, an estimate would only hide that one is missing.
-                && !(self.frame.tmas_work && (stamp.saw(Seen::TMA) || choice.clock != GuestClock::new(0)))
-                && stamp.allows(time, ORDER_SLACK)
-            {
-                stamp.time = time;
-                stamp.state |= Is::TIMED | Is::ESTIMATED;
+fn set_times(frame: &Frame, table: &mut Table<'_>, stamps: &mut [Stamp]) {
+    for run in runs(stamps, Stamp::starts_afresh) {
+        let mut floor = -OPEN;
+        for stamp in run {
+            let Some((_, choice, time)) = nominal(frame, table, stamp) else { continue };
+            // Evidence that contradicts itself leaves no order to keep; such stamps stay as they are.
+            let is_in_order = !stamp.saw(Seen::TSC) || time + ORDER_SLACK >= floor || frame.steps_back > 0;
+            if choice.is_open() || !stamp.allows(time, ORDER_SLACK) || !is_in_order {
+                continue;
             }
-        }
-        // Evidence that contradicts itself leaves no order to keep; such stamps stay as they are.
-        for queue in runs(self.stamps, Stamp::starts_afresh) {
-            let mut floor = i64::MIN;
-            for stamp in queue.iter_mut().filter(|stamp| stamp.saw(Seen::TSC) && stamp.is(Is::ESTIMATED)) {
-                if stamp.time + ORDER_SLACK < floor {
-                    stamp.state -= Is::TIMED | Is::ESTIMATED;
+            stamp.decide(Verdict::EstimatedGuest, time);
+            if stamp.saw(Seen::TSC) {
+                floor = floor.max(time);
+                let is_own = |vmcs: &u64| table.own(*vmcs).any(|own| own.clock == stamp.clock);
+                if let Some(vmcs) = frame.sure_vmcs(stamp).filter(is_own) {
+                    table.note_shown(vmcs, stamp.clock, Some(time));
                 }
-                floor = floor.max(stamp.time);
             }
         }
     }

@@ -1,253 +1,232 @@
-//! Cutting each vCPU's stamps into stretches that one clock explains, and entering those clocks.
+//! Step 4: guest clocks, from the stamps that show them.
 
-use core::iter::Peekable;
-
-use super::fit::{are_collinear, fit};
-use super::list::{self, Group};
-use super::stamp::{Is, NONE, Stamp};
-use super::table::{ClockSlot, OwnClocks, Point, Reading, Source, note, note_clock_of};
-use super::{Frame, ORDER_SLACK, Solver};
-use crate::correlate::GuestClock;
-use crate::correlate::crystal::Crystal;
+use super::clock::{Basis, ClockRange, KnownClock, Line, Point};
+use super::rate;
+use super::stamp::{NONE, OPEN, Phasing, Stamp, Verdict};
+use super::survey::Frame;
+use super::table::Table;
+use crate::correlate::crystal::Phase;
 use crate::correlate::evidence::Seen;
+use crate::correlate::fit::Allowed;
+use crate::packet::NO_VMCS;
 
-/// A scaled clock is believed only where it explains what would take this many unscaled ones.
-const STRETCHES_FOR_SCALING: usize = 3;
+/// Three lone points on one line make a scaled clock. They are sought among so many of a vCPU's own, and as
+/// many of the newest of any vCPU.
+const LONE_POINTS: usize = 6;
 
-/// Bounds the cost of finding where a scaled clock changes. Runs on one line are joined afterwards.
-const LONGEST_SCALED_RUN: usize = 4096;
+/// Without TMAs, a vCPU that would need more offsets than this is tried for a scaled clock.
+const OFFSETS_BEFORE_SCALING: usize = 2;
 
-/// What fitting a line costs for each stamp, in comparisons with table entries.
-const COST_OF_FITTING: usize = 32;
-
-/// Which stamps may found clocks.
-#[derive(Clone, Copy, Eq, PartialEq)]
-pub(super) enum Founders {
-    /// Those with a time from their TMA and a fresh VMCS, if others agree with them.
-    Pinned,
-    /// Those with a time from their TMA, across vCPUs: a scaled clock may show in none alone.
-    Scattered,
-    /// Any with a TMA.
-    Phased,
-    /// TSC packets with no TMA to go by, and a fresh VMCS.
-    Bracketed,
-    /// Whatever is left.
-    Remaining,
-}
-
-impl Founders {
-    pub(super) fn include(self, stamp: &Stamp) -> bool {
-        let bounded = stamp.earliest <= stamp.latest && stamp.is_bounded();
-        let phased = stamp.trusted_tma().is_some();
-        let wanted = match self {
-            Self::Pinned => phased && stamp.is(Is::TIMED) && stamp.saw(Seen::FRESH_VMCS),
-            Self::Scattered => phased && stamp.is(Is::TIMED),
-            Self::Phased => phased,
-            Self::Bracketed => !phased && stamp.evidence.seen.contains(Seen::TSC | Seen::FRESH_VMCS),
-            Self::Remaining => !phased && !stamp.is(Is::AMBIGUOUS),
+/// Puts each pinned stamp on the clock that passes through it, or on a new one.
+pub(super) fn from_pinned(frame: &Frame, table: &mut Table<'_>, stamps: &mut [Stamp]) {
+    let mut any_line = false;
+    let is_new = |stamp: &&mut Stamp| stamp.clock == NONE && (stamp.is_guests() || stamp.is_open());
+    for stamp in stamps.iter_mut().filter(is_new).filter(|stamp| frame.is_pinned(stamp)) {
+        let (point, range) =
+            (Point { time: stamp.earliest(), value: stamp.value() }, ClockRange::of(frame, stamp));
+        let passes = |clock: &KnownClock| passes_through(frame, clock, point, &range);
+        let own =
+            table.own(stamp.vmcs()).map(|own| own.clock).find(|own| table.clock(*own).is_some_and(passes));
+        let index = own
+            .or_else(|| table.search().find(|(_, clock)| passes(clock)).map(|(index, _)| index))
+            .or_else(|| join_lone_points(frame, table, stamp.vmcs(), |_| Some(point)))
+            .or_else(|| table.add_clock(Basis::Phase, range));
+        let Some((index, clock)) = index.and_then(|index| Some((index, table.clock_mut(index)?))) else {
+            continue;
         };
-        wanted && bounded && stamp.is(Is::GUEST) && stamp.clock == NONE
-    }
-
-    fn are_phased(self) -> bool {
-        matches!(self, Self::Pinned | Self::Scattered | Self::Phased)
-    }
-}
-
-/// Some peers in a row, and the clock that explains them.
-#[derive(Clone, Copy)]
-struct Run {
-    len: usize,
-    reading: Reading,
-}
-
-impl Solver<'_> {
-    pub(super) fn learn(&mut self, founders: Founders) {
-        if founders == Founders::Scattered {
-            let first = list::select_by_value(self.stamps, |stamp| founders.include(stamp));
-            return self.learn_from(founders, first, &OwnClocks::new(), OwnClocks::new());
+        if clock.basis == Basis::Phase {
+            clock.range = clock.range.meet(&range).unwrap_or(clock.range);
         }
-        let mut next_group = self.head;
-        while let Some(group) = Group::starting_at(self.stamps, next_group) {
-            let given = self.table.given_for(self.given, group.vmcs);
-            let mut own = given.clone();
-            let selection = group.select(self.stamps, |stamp| {
-                note_clock_of(&mut own, stamp);
-                founders.include(stamp)
-            });
-            self.learn_from(founders, selection.first, &given, own);
-            next_group = selection.next_group;
+        any_line |= clock.basis == Basis::Line;
+        clock.add_point(point);
+        stamp.clock = index;
+        if let Some(vmcs) = frame.sure_vmcs(stamp) {
+            table.note_shown(vmcs, index, Some(point.time));
         }
     }
-
-    fn learn_from(&mut self, founders: Founders, mut first: u32, given: &OwnClocks, mut own: OwnClocks) {
-        while let Some(mut run) = self.longest_run(founders, first) {
-            let slot =
-                self.given_run(given, first, &mut run).or_else(|| self.enter(founders, &own, first, run));
-            slot.into_iter().for_each(|slot| note(&mut own, slot));
-            first = self.adopt_run(slot, first, run.len);
-        }
-    }
-
-    fn longest_run(&self, founders: Founders, first: u32) -> Option<Run> {
-        let peers = list::peers(self.stamps, first);
-        let mut rest = peers.clone().peekable();
-        let mut next_unscaled = || unscaled_run(&self.frame, &mut rest, founders.are_phased());
-        let plain = next_unscaled()?;
-        if founders == Founders::Phased || founders == Founders::Remaining {
-            return Some(plain);
-        }
-        let mut shortest = Some(plain.len);
-        for _ in 1..STRETCHES_FOR_SCALING {
-            shortest = shortest.and_then(|len| Some(len + next_unscaled()?.len));
-        }
-        let scaled = shortest.and_then(|len| self.scaled_run(peers.take(LONGEST_SCALED_RUN.max(len)), len));
-        Some(scaled.unwrap_or(plain))
-    }
-
-    /// The longest run that a line fits, if it has at least `shortest` stamps.
-    fn scaled_run<'s>(&self, peers: impl Iterator<Item = &'s Stamp> + Clone, shortest: usize) -> Option<Run> {
-        let attempt = |len: usize| {
-            let len = peers.clone().take(len).count();
-            self.table.afford(len.saturating_mul(COST_OF_FITTING))?;
-            Some(Run { len, reading: fit(&self.frame, peers.clone().take(len))? })
-        };
-        let mut best = attempt(shortest)?;
-        let mut too_long = loop {
-            match attempt(best.len.saturating_mul(8)) {
-                Some(run) if run.len == best.len => return Some(run),
-                Some(run) => best = run,
-                None => break peers.clone().take(best.len.saturating_mul(8)).count(),
-            }
-        };
-        while best.len + 1 < too_long {
-            let len = best.len.midpoint(too_long);
-            match attempt(len) {
-                Some(run) => best = run,
-                None => too_long = len,
-            }
-        }
-        Some(best)
-    }
-
-    /// A given clock counts only if it explains a whole run: a stale one may fit some stamps by chance.
-    fn given_run(&self, given: &OwnClocks, first: u32, run: &mut Run) -> Option<u32> {
-        given.iter().copied().find(|index| {
-            let Some(slot) = self.table.get(*index) else { return false };
-            let fitting = list::peers(self.stamps, first)
-                .take_while(|stamp| fits(&self.frame, slot.reading.clock, stamp));
-            let len = fitting.count();
-            let explains = len >= run.len;
-            run.len = run.len.max(len);
-            explains
-        })
-    }
-
-    /// Narrows the one known clock that the run agrees with, or enters a new one.
-    fn enter(&mut self, founders: Founders, own: &OwnClocks, first: u32, run: Run) -> Option<u32> {
-        let mut peers = list::peers(self.stamps, first).take(run.len);
-        let head = peers.next()?;
-        let ends = run.reading.clock.is_scaled().then(|| [head, peers.last().unwrap_or(head)].map(Point::of));
-        let phased = founders.are_phased();
-        if matches!(founders, Founders::Pinned | Founders::Scattered) && run.len < 2 {
-            return None;
-        }
-        let meet = |(index, slot): (u32, &ClockSlot)| {
-            let met = if phased && let Some(ends) = ends {
-                let on_its_line = slot.reading.clock.is_scaled()
-                    && slot.ends.is_some_and(|known| are_collinear(known, ends));
-                on_its_line.then_some(slot.reading)
-            } else {
-                slot.reading.meet(&run.reading, &self.frame, phased)
-            };
-            // Where clocks are scaled, one stamp shows no rate, and so tells nothing of stamps near it.
-            let usable = if phased { slot.source != Source::Bracket } else { !self.table.is_glimpse(slot) };
-            met.filter(|_| usable).map(|met| (index, met))
-        };
-        let mut own_matches = own.iter().filter_map(|index| meet((*index, self.table.get(*index)?)));
-        // Bounds alone do not show that two vCPUs share a clock. A phase does.
-        let matches = match own_matches.next() {
-            None if phased => {
-                let mut all = self.table.search()?.filter_map(meet);
-                (all.next(), all.next())
-            }
-            first => (first, own_matches.next()),
-        };
-        match matches {
-            (Some((index, met)), None) => {
-                self.table.get_mut(index)?.reading = met;
-                Some(index)
-            }
-            (Some(_), Some(_)) => None,
-            _ if phased && run.reading.clock.is_scaled() => {
-                self.table.push(ClockSlot::new(Source::Phase, Reading::exactly(run.reading.clock)))
-            }
-            // A guest whose stamps look like the host's is taken to have its TSC, as after correlation.
-            _ if phased
-                && self.frame.presume
-                && let Some(zero) =
-                    run.reading.meet(&Reading::exactly(GuestClock::new(0)), &self.frame, true) =>
-            {
-                self.table.push(ClockSlot::new(Source::Phase, zero))
-            }
-            _ if phased => self.table.push(ClockSlot::new(Source::Phase, run.reading)),
-            // Where a TMA is due, a lone TSC without one is more likely damage than a new clock.
-            _ if self.frame.has_tma
-                && run.len == 1
-                && head.saw(Seen::TSC)
-                && head.evidence.tma_distance == 0
-                && !run.reading.allows_zero() =>
-            {
-                None
-            }
-            _ => self.table.push(ClockSlot::new(Source::Bracket, run.reading)),
-        }
-    }
-
-    /// Puts a run's stamps on their clock, and returns the peer after them.
-    fn adopt_run(&mut self, slot: Option<u32>, mut at: u32, len: usize) -> u32 {
-        for _ in 0..len {
-            let Some(stamp) = self.stamps.get_mut(at as usize) else { break };
-            at = stamp.next_peer;
-            let Some((index, slot)) = slot.and_then(|index| Some((index, self.table.get_mut(index)?))) else {
-                continue;
-            };
-            if !stamp.is(Is::TIMED) && slot.is_exact() {
-                let time = slot.reading.choice().host_ticks(self.frame.origin, stamp.evidence.value);
-                if !stamp.allows(time, ORDER_SLACK) {
-                    continue;
-                }
-                stamp.set_time(time, Is::GUEST);
-            }
-            if stamp.is(Is::TIMED) || slot.source == Source::Bracket {
-                slot.adopt(index, stamp);
-            }
-        }
-        at
+    if any_line {
+        (0..table.clock_count()).for_each(|index| extend_line(frame, table, index));
     }
 }
 
-/// Takes the stamps in a row that share one offset.
-fn unscaled_run<'s>(
-    frame: &Frame,
-    peers: &mut Peekable<impl Iterator<Item = &'s Stamp>>,
-    phased: bool,
-) -> Option<Run> {
-    let mut run = Run { len: 1, reading: Reading::of(frame, peers.next()?) };
-    while let Some(reading) =
-        peers.peek().and_then(|stamp| run.reading.meet(&Reading::of(frame, stamp), frame, phased))
-    {
-        peers.next();
-        run = Run { len: run.len + 1, reading };
+fn passes_through(frame: &Frame, clock: &KnownClock, point: Point, range: &ClockRange) -> bool {
+    if clock.basis == Basis::Phase {
+        return meet_in_phase(frame, &clock.range, range).is_some();
     }
-    Some(run)
-}
-
-/// Whether a known clock agrees with all that a stamp shows.
-fn fits(frame: &Frame, clock: GuestClock, stamp: &Stamp) -> bool {
-    let time = clock.host_ticks(frame.origin, stamp.evidence.value);
-    let in_phase = |(crystal, tma): (Crystal, _)| {
-        (crystal.nearest(stamp.phase, tma, time) - time).abs() <= crystal.tolerance() + clock.resolution()
+    let is_near = |(time, error): (i64, i64)| {
+        frame.can_check(error) && (time - point.time).abs() <= error + frame.tolerance()
     };
-    stamp.allows(time, ORDER_SLACK) && frame.crystal.zip(stamp.trusted_tma()).is_none_or(in_phase)
+    clock.read(frame, point.value).is_some_and(is_near)
+}
+
+/// What two ranges allow together, if TMAs gave them: their offsets differ by whole wraps.
+pub(super) fn meet_in_phase(frame: &Frame, one: &ClockRange, other: &ClockRange) -> Option<ClockRange> {
+    let (met, lag) = (one.meet(other)?, one.lag_of(other.clock));
+    (lag == 0 || frame.crystal?.is_whole_wraps(lag)).then_some(met)
+}
+
+fn lone_point(clock: &KnownClock) -> Option<Point> {
+    clock.ends.filter(|_| clock.basis == Basis::Phase && clock.support == 1).map(|Line([point, _])| point)
+}
+
+/// Makes a scaled clock of two lone points, if `third` gives another point that lies on their line.
+fn join_lone_points(
+    frame: &Frame,
+    table: &mut Table<'_>,
+    vmcs: u64,
+    third: impl Fn(Line) -> Option<Point>,
+) -> Option<u16> {
+    let own = table.own(vmcs).map(|own| own.clock).take(LONE_POINTS);
+    let mut lone = heapless::Vec::<(u16, Point), { 2 * LONE_POINTS }>::new();
+    for index in own.chain((0..table.clock_count()).rev().take(LONE_POINTS)) {
+        if let Some(point) = table.clock(index).filter(|clock| clock.leader == index).and_then(lone_point)
+            && lone.iter().all(|(known, _)| *known != index)
+        {
+            lone.push((index, point)).ok()?;
+        }
+    }
+    let mut pairs = lone
+        .iter()
+        .flat_map(|one| lone.iter().filter(move |other| one.0 < other.0).map(move |other| (one, other)));
+    let (into, from, line, scaled) = pairs.find_map(|((into, one), (from, other))| {
+        let pair = Line([*one; 2]).extended(*other);
+        let point = third(pair)?;
+        let line = pair.extended(point);
+        let scaled = line
+            .clock(frame)
+            .filter(|_| [*one, *other, point].into_iter().all(|point| line.passes(point)))?;
+        Some((*into, *from, line, scaled))
+    })?;
+    table.merge(from, into);
+    let clock = table.clock_mut(into)?;
+    (clock.basis, clock.range, clock.ends, clock.support) =
+        (Basis::Line, ClockRange::exactly(scaled), Some(line), 2);
+    Some(into)
+}
+
+/// If the clock is a line, merges into it the lone points and shorter lines that lie on it.
+fn extend_line(frame: &Frame, table: &mut Table<'_>, index: u16) {
+    let is_line = table.clock(index).is_some_and(|clock| clock.basis == Basis::Line && clock.leader == index);
+    if !is_line || !table.afford(table.clock_count().into()) {
+        return;
+    }
+    for other in (0..table.clock_count()).filter(|other| *other != index) {
+        let Some((line, piece)) = table.clock(index).zip(table.clock(other)) else { continue };
+        let is_part = piece.leader == other && (piece.basis == Basis::Line || lone_point(piece).is_some());
+        let Some(Line(points)) = piece.ends.filter(|_| is_part) else { continue };
+        if points.iter().all(|point| passes_through(frame, line, *point, &piece.range)) {
+            table.merge(other, index);
+            table
+                .clock_mut(index)
+                .into_iter()
+                .for_each(|line| points.into_iter().for_each(|point| line.add_point(point)));
+        }
+    }
+    if let Some(line) = table.clock_mut(index) {
+        line.range = line.ends.and_then(|ends| ends.clock(frame)).map_or(line.range, ClockRange::exactly);
+    }
+}
+
+/// Stamps with one phase share an offset, so their bounds intersect. Says whether that left a clock exact.
+pub(super) fn from_unpinned(frame: &Frame, table: &mut Table<'_>, stamps: &[Stamp]) -> bool {
+    let mut any_exact = false;
+    for stamp in stamps.iter().filter(|stamp| stamp.is_unsolved() && frame.sure_tma(stamp).is_some()) {
+        let may_be_host = stamp.is_open() && stamp.phasing == Phasing::Shows;
+        if may_be_host || frame.is_pinned(stamp) || !stamp.is_bounded() {
+            continue;
+        }
+        if let Some(index) = join_lone_points(frame, table, stamp.vmcs(), |line| point_on(frame, line, stamp))
+        {
+            extend_line(frame, table, index);
+            any_exact = true;
+            continue;
+        }
+        let (range, vmcs) = (ClockRange::of(frame, stamp), frame.sure_vmcs(stamp));
+        let is_own = |index| vmcs.is_some_and(|vmcs| table.own(vmcs).any(|own| own.clock == index));
+        let mut matches =
+            table.search().filter(|(_, clock)| clock.basis == Basis::Phase).filter_map(|(index, clock)| {
+                let met = meet_in_phase(frame, &clock.range, &range)?;
+                (clock.has_telling_phase(frame) || is_own(index)).then_some((index, met))
+            });
+        let (first, second) = (matches.next(), matches.next());
+        drop(matches);
+        let index = match first {
+            _ if second.is_some() || table.is_spent() => None,
+            Some((index, met)) => table.clock_mut(index).map(|clock| {
+                let was_exact = clock.is_exact();
+                clock.range = met;
+                any_exact |= clock.is_exact() && !was_exact;
+                index
+            }),
+            None => table.add_clock(Basis::Phase, range),
+        };
+        if let Some((vmcs, index)) = vmcs.zip(index) {
+            table.note_shown(vmcs, index, None);
+        }
+    }
+    any_exact
+}
+
+/// An unpinned stamp as a point on a line, if its TMA confirms the line so closely that it is no chance.
+fn point_on(frame: &Frame, line: Line, stamp: &Stamp) -> Option<Point> {
+    const CLOSELY: i64 = 256;
+    let (time, error) = line.read(stamp.value()).filter(|(_, error)| *error <= CLOSELY)?;
+    // Each of its bounds is a time that its TMA allows.
+    let (tma, bound) =
+        (frame.tma(stamp)?, if stamp.earliest() > -OPEN { stamp.earliest() } else { stamp.latest() });
+    let tma = Some((frame.crystal?, Phase::of(bound, tma), tma));
+    let time = Allowed { earliest: stamp.earliest(), latest: stamp.latest(), tma }.fit(time, error)?;
+    Some(Point { time, value: stamp.value() })
+}
+
+/// Whether only its bounds say anything of a guest's stamp, and no clock has it yet.
+pub(super) fn has_only_bounds(frame: &Frame, stamp: &Stamp) -> bool {
+    let has_bounds = || stamp.is_bounded() && stamp.earliest() <= stamp.latest();
+    stamp.verdict == Verdict::Guest && !frame.tmas_work && frame.tma(stamp).is_none() && has_bounds()
+}
+
+/// Cuts each vCPU's TSCs into stretches that one offset, or else one rate, explains.
+pub(super) fn from_brackets(frame: &Frame, table: &mut Table<'_>, stamps: &mut [Stamp]) {
+    let is_sure = |stamp: &Stamp| stamp.saw(Seen::TSC) && frame.sure_vmcs(stamp).is_some();
+    if !cut(frame, table, stamps, is_sure, OFFSETS_BEFORE_SCALING) {
+        rate::fit_rates(frame, table, stamps);
+        cut(frame, table, stamps, is_sure, usize::MAX);
+    }
+}
+
+/// Gives a clock to each stamp that no other explains, even if its vCPU is in doubt.
+pub(super) fn from_the_rest(frame: &Frame, table: &mut Table<'_>, stamps: &mut [Stamp]) {
+    cut(frame, table, stamps, |_| true, usize::MAX);
+}
+
+/// Says whether no vCPU needed more than `most` clocks.
+fn cut(
+    frame: &Frame,
+    table: &mut Table<'_>,
+    stamps: &mut [Stamp],
+    picks: impl Fn(&Stamp) -> bool,
+    most: usize,
+) -> bool {
+    let mut is_complete = true;
+    for stamp in
+        stamps.iter_mut().filter(|stamp| has_only_bounds(frame, stamp) && stamp.clock == NONE && picks(stamp))
+    {
+        let vmcs = frame.sure_vmcs(stamp).unwrap_or(NO_VMCS);
+        let own = table.own(vmcs).filter_map(|own| Some((own.clock, table.clock(own.clock)?)));
+        let own = own.filter(|(_, clock)| clock.basis == Basis::Bracket).take(LONE_POINTS);
+        let fitted =
+            own.clone().find_map(|(index, clock)| Some((index, clock.range.fitted_to(frame, stamp)?)));
+        let newest =
+            own.clone().next().map(|(index, _)| index).filter(|_| fitted.is_none() && own.count() >= most);
+        if let Some(clock) = newest.and_then(|newest| table.clock_mut(newest)) {
+            (clock.may_be_scaled, is_complete) = (true, false);
+        } else if let Some((index, range)) = fitted {
+            table.clock_mut(index).into_iter().for_each(|clock| clock.range = range);
+            stamp.clock = index;
+        } else if let Some(index) = table.add_clock(Basis::Bracket, ClockRange::of(frame, stamp)) {
+            table.note_shown(vmcs, index, None);
+            stamp.clock = index;
+        }
+    }
+    is_complete
 }

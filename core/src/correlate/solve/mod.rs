@@ -1,24 +1,31 @@
-//! Whose each stamp is, and what host time it had.
+//! Whose each stamp is, and what host time it had. `docs/method.md` follows the steps one to one.
 //!
-//! The steps, one module each: `survey` the evidence; find the `hosts` and their `phase`; put
-//! `bounds` on the rest; `learn` clocks from them; `assign` other stamps to those clocks;
-//! `estimate` where only an interval is known; check the `given` offsets; and sum up in `solution`.
+//! 1. `survey`: what holds for the whole recording.
+//! 2. `anchor`: the host's stamps, and from them the host's `phase`.
+//! 3. `bound`: the earliest and latest time of each other stamp.
+//! 4. `learn`: guest clocks, from the stamps that show them.
+//! 5. `assign`: the one clock that fits each stamp that is left.
+//! 6. `estimate`: a time within bounds, where none is proven.
+//! 7. `conclude`: counts, stretches, and whether given offsets held.
 
 mod anchor;
 mod assign;
-mod bounds;
+mod bound;
+mod clock;
+mod conclude;
 mod estimate;
-mod fit;
 mod given;
-mod hosts;
 mod learn;
-mod list;
+mod links;
 mod phase;
+mod rate;
+mod ratio;
 mod solution;
 mod stamp;
 mod stretch;
 mod survey;
 mod table;
+mod turns;
 
 pub use given::Contradiction;
 pub use solution::{Solution, Summary};
@@ -26,71 +33,16 @@ pub use stamp::Stamp;
 pub use stretch::{Certainty, Stretch};
 pub use table::ClockSlot;
 
-use super::crystal::Crystal;
-use super::evidence::{ORDER_SLACK, Seen};
 use super::{Config, GivenOffset};
-use crate::clock::ticks_between;
-use learn::Founders;
-use stamp::{Is, NONE, OPEN};
+use survey::Frame;
 use table::Table;
 
-/// A value this far outside its bounds is not the host's.
-const FAR: i64 = 0x1_0000;
-
-/// Each round carries known times one step further. Two are usual.
-const MAX_ROUNDS: usize = 8;
-
-/// What holds for the whole recording.
-#[derive(Clone, Copy)]
-struct Frame {
-    /// The host TSC that times are counted from.
-    origin: u64,
-    /// No stamp is earlier.
-    start: i64,
-    /// Whether the buffers' references can be believed.
-    use_references: bool,
-    crystal: Option<Crystal>,
-    /// A TMA is due after each TSC.
-    has_tma: bool,
-    /// Guests' TMAs can be read, so no time need be an estimate.
-    tmas_work: bool,
-    /// The scan saw every MTC.
-    walked: bool,
-    /// Whether to go by links, which hide a stop about once in 3000.
-    use_links: bool,
-    /// Whether a stamp that looks like the host's is taken for that.
-    presume: bool,
-    /// Stamps that look like the host's are out of order, so some of them are not.
-    disorder: bool,
-}
-
-impl Frame {
-    /// The time that a stamp has if it is the host's.
-    fn face_value(&self, stamp: &Stamp) -> i64 {
-        ticks_between(self.origin, stamp.evidence.value)
-    }
-
-    fn tsc(&self, time: i64) -> u64 {
-        self.origin.wrapping_add_signed(time)
-    }
-
-    fn tolerance(&self) -> i64 {
-        self.crystal.map_or(0, Crystal::tolerance)
-    }
-}
-
-struct Solver<'a> {
-    frame: Frame,
-    stamps: &'a mut [Stamp],
-    table: Table<'a>,
-    given: &'a [GivenOffset],
-    /// The stamps that are not the host's, by VMCS and time.
-    head: u32,
-}
+/// Each round carries known times one stamp further. One is usual, and input cannot ask for many.
+const MAX_ROUNDS: usize = 6;
 
 /// Solves the stamps that [`scan`](super::scan) found, all of them and in order.
 ///
-/// `clocks` needs an entry for each distinct guest clock; without TMA packets, for each vCPU too.
+/// `clocks` needs an entry for each vCPU and each clock that it has; 65,535 are used at most.
 /// If it fills up, [`Summary::table_full`] says so and stamps are left unsolved, never wrong.
 pub fn solve<'a>(
     config: &Config,
@@ -98,96 +50,67 @@ pub fn solve<'a>(
     stamps: &'a mut [Stamp],
     clocks: &'a mut [ClockSlot],
 ) -> Solution<'a> {
-    // Links are 32 bits wide, so stamps beyond that stay unsolved.
-    let reach = stamps.len().min(NONE as usize);
-    let linkable = stamps.get_mut(..reach).unwrap_or_default();
-    let frame = survey::survey(config, given, linkable);
-    let mut solver = Solver { frame, table: Table::new(clocks, reach), stamps: linkable, given, head: NONE };
-    solver.attempt();
-    if solver.frame.disorder || solver.presumption_is_unsafe() {
-        solver.start_over();
-        solver.attempt();
+    let mut frame = survey::survey(config, stamps);
+    let mut table = Table::new(clocks, stamps.len());
+    if !prove(&mut frame, &mut table, given, stamps, true) {
+        prove(&mut frame, &mut table, given, stamps, false);
     }
-    let outcome = solver.conclude(config);
-    outcome.with(stamps, clocks)
+    estimate::from_brackets(&frame, &mut table, stamps);
+    let refuted = given::find_contradiction(&mut table).filter(|_| !config.trust_offsets);
+    if estimate::take_guessed_phases(&mut frame, stamps) {
+        bound::bound(&frame, stamps, frame.has_all_mtcs);
+        settle(&frame, &mut table, stamps);
+        assign::assign(&frame, &mut table, stamps, true);
+    }
+    if config.trust_offsets {
+        given::impose(&frame, &mut table, stamps);
+    }
+    conclude::conclude(config, &frame, &mut table, stamps, refuted).with(stamps, clocks)
 }
 
-impl Solver<'_> {
-    /// Forgets what was inferred, and presumes nothing from here on.
-    fn start_over(&mut self) {
-        (self.frame.presume, self.frame.use_links) = (false, false);
-        for stamp in self.stamps.iter_mut() {
-            stamp.state &= Is::LINKED | Is::LIKELY_VMCS;
-            stamp.clock = NONE;
-        }
-        bounds::sweep(&self.frame, self.stamps);
-    }
-
-    fn attempt(&mut self) {
-        self.table.reset(self.given);
-        hosts::find(&mut self.frame, self.stamps);
-        bounds::pin(&self.frame, self.stamps);
-        self.head = list::sort(self.stamps, Seen::TSC);
-
-        self.learn_from_tmas();
-        if self.stamps.iter().any(|stamp| stamp.saw(Seen::PEBS)) {
-            self.head = list::sort(self.stamps, Seen::TSC | Seen::PEBS);
-        }
-        for founders in [Founders::Bracketed, Founders::Remaining] {
-            if !self.stamps.iter().any(Stamp::is_unsolved) {
-                break;
-            }
-            if self.stamps.iter().any(|stamp| founders.include(stamp)) {
-                self.learn(founders);
-            }
-            self.settle(true);
-        }
-        self.estimate();
-    }
-
-    /// The strongest evidence founds clocks first, and the weaker is tried against those.
-    fn learn_from_tmas(&mut self) {
-        use Founders::{Phased, Pinned, Scattered};
-        let lacks_clock = |stamp: &Stamp| stamp.clock == NONE && !stamp.is(Is::HOST) && stamp.saw(Seen::TMA);
-        let without_links = [Pinned, Scattered].map(|founders| (founders, false));
-        let with_links = [Pinned, Scattered, Phased, Phased].map(|founders| (founders, true));
-        for (founders, use_links) in without_links.into_iter().chain(with_links) {
-            if !self.stamps.iter().any(lacks_clock) {
-                break;
-            }
-            let used_links = core::mem::replace(&mut self.frame.use_links, use_links);
-            if use_links && !used_links && self.frame.walked {
-                bounds::pin(&self.frame, self.stamps);
-            }
-            self.learn(founders);
-            self.settle(false);
-        }
-        self.frame.use_links = true;
-    }
-
-    fn settle(&mut self, without_tma: bool) {
-        for _ in 0..MAX_ROUNDS {
-            self.refit_scaled_clocks();
-            if !self.assign(without_tma) {
-                return;
-            }
-            bounds::pin(&self.frame, self.stamps);
+/// Gives their times to the stamps that can be proven. With `presume`, a stamp that looks like the host's is
+/// taken for that, and the result says whether that held up.
+fn prove(
+    frame: &mut Frame,
+    table: &mut Table<'_>,
+    given: &[GivenOffset],
+    stamps: &mut [Stamp],
+    presume: bool,
+) -> bool {
+    table.reset(given);
+    anchor::anchor(frame, stamps);
+    bound::bound(frame, stamps, false);
+    if presume {
+        match anchor::presume_hosts(frame, stamps) {
+            None => return false,
+            Some(0) => {}
+            Some(_) => bound::bound(frame, stamps, false),
         }
     }
-
-    /// Whether a guest has turned up whose stamps could pass for the host's.
-    fn presumption_is_unsafe(&self) -> bool {
-        let (mut first, mut last, mut unchecked) = (OPEN, -OPEN, false);
-        for stamp in self.stamps.iter().filter(|stamp| stamp.is(Is::PRESUMED)) {
-            (first, last) = (first.min(stamp.time), last.max(stamp.time));
-            unchecked |= !stamp.saw(Seen::TMA);
-        }
-        let value = self.frame.tsc(first);
-        self.table.slots().iter().any(|slot| {
-            let shift = slot.reading.clock.host_ticks(self.frame.origin, value) - first;
-            let in_phase = self.frame.crystal.is_some_and(|crystal| crystal.is_whole_wraps(shift));
-            let near = shift.abs() > 2 * self.frame.tolerance() && shift.abs() <= last - first + FAR;
-            near && (unchecked || in_phase)
-        })
+    given::refute_by_bounds(frame, table, stamps);
+    if !settle(frame, table, stamps) {
+        learn::from_brackets(frame, table, stamps);
+        assign::assign(frame, table, stamps, true);
+        learn::from_the_rest(frame, table, stamps);
     }
+    !presume || anchor::presumption_holds(frame, table, stamps)
+}
+
+/// Learns, assigns and bounds in turn, for as long as a stamp is unsolved and a round may change that.
+/// Says whether none is left.
+fn settle(frame: &Frame, table: &mut Table<'_>, stamps: &mut [Stamp]) -> bool {
+    for round in 0..MAX_ROUNDS {
+        learn::from_pinned(frame, table, stamps);
+        let assigned = assign::assign(frame, table, stamps, false);
+        if assigned.unsolved == 0 {
+            return true;
+        }
+        // Links may hide a stop of the clocks, so they serve only the stamps that all else has left.
+        let takes_links = round == 0 && frame.has_all_mtcs;
+        if !learn::from_unpinned(frame, table, stamps) && !assigned.bounds_changed && !takes_links {
+            break;
+        }
+        bound::bound(frame, stamps, frame.has_all_mtcs);
+    }
+    false
 }

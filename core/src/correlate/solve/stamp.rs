@@ -1,104 +1,165 @@
-//! A stamp and what has been inferred about it.
+//! A stamp: evidence, which never changes, and what has been inferred from it.
 
-use bitflags::bitflags;
-
-use crate::correlate::crystal::{Phase, Tma};
-use crate::correlate::evidence::{Evidence, Seen};
+use crate::clock::{MtcRun, Tma};
+use crate::correlate::evidence::{Evidence, Seen, UNSTATED_VMCS};
+use crate::packet::NO_VMCS;
 
 /// Times are ticks from the solver's origin. This far out, about 40 days, a bound means "none".
 pub(super) const OPEN: i64 = 1 << 53;
 
-/// The end of a list, or no clock.
-pub(super) const NONE: u32 = u32::MAX;
+/// No clock, or the end of a list.
+pub(super) const NONE: u16 = u16::MAX;
 
-bitflags! {
-    #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-    pub(super) struct Is: u16 {
-        const HOST = 1;
-        const GUEST = 1 << 1;
-        /// A host stamp for which there is no proof, only nothing against it.
-        const PRESUMED = 1 << 2;
-        /// `time` holds its host time.
-        const TIMED = 1 << 3;
-        /// That time is a choice within an interval, and bounds no other stamp.
-        const ESTIMATED = 1 << 4;
-        /// Its value and TMA show the host's phase.
-        const WITNESS = 1 << 5;
-        /// `phase` holds the host's phase here.
-        const PHASED = 1 << 6;
-        /// That phase cannot have changed since a witness.
-        const SURE_OF_PHASE = 1 << 7;
-        /// That phase, or the TMA, may be wrong: good to confirm a known clock, but not to find one.
-        const DOUBTED = 1 << 8;
-        /// MTCs account for all the time since the TSC before it: `elapsed`.
-        const LINKED = 1 << 9;
-        /// Its VMCS is not fresh, but nothing suggests another.
-        const LIKELY_VMCS = 1 << 10;
-        /// Its TMA is spoiled and is to be replaced.
-        const MENDED = 1 << 11;
-        /// Its VMCS is stale: it runs on another vCPU's clock.
-        const STRAY = 1 << 12;
-        /// More than one known clock fits it.
-        const AMBIGUOUS = 1 << 13;
+/// Whose a stamp is, and how well its time is known.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(super) enum Verdict {
+    /// The host's or a guest's.
+    Open,
+    /// Open, but its value fits as it stands and is left so.
+    Assumed,
+    Host,
+    /// It looks like the host's. That is checked once the guests' clocks are known.
+    PresumedHost,
+    /// The host's, but at odds with the others and perhaps damaged. It is no guide to them.
+    OddHost,
+    /// A guest's, with no time yet.
+    Guest,
+    EstimatedGuest,
+    SolvedGuest,
+}
+
+/// What is known of the host's phase at a stamp.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(super) enum Phasing {
+    Unknown,
+    /// Good to confirm a known clock, but whatever else follows from it is an estimate.
+    Guessed,
+    /// Its own value and TMA show the guessed phase.
+    ShowsGuess,
+    Sure,
+    /// Its own value and TMA show the host's phase.
+    Shows,
+}
+
+/// What replaces a stamp's TMA.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(super) enum Mend {
+    None,
+    Pads,
+    Tma(Tma),
+}
+
+impl Mend {
+    pub(super) const fn tma(self) -> Option<Tma> {
+        if let Self::Tma(tma) = self { Some(tma) } else { None }
     }
 }
 
 /// A timestamp with its evidence, or a mark between timestamps. Only the solver looks inside.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Stamp {
-    pub(super) evidence: Evidence,
-    pub(super) earliest: i64,
-    pub(super) latest: i64,
-    pub(super) time: i64,
-    pub(super) phase: Phase,
-    pub(super) elapsed: u32,
-    pub(super) clock: u32,
-    /// The next stamp by VMCS and time.
-    pub(super) next: u32,
-    /// The next stamp in whatever selection is being worked on.
-    pub(super) next_peer: u32,
-    pub(super) state: Is,
+    value: u64,
+    mtcs: MtcRun,
+    tma: Tma,
+    seen: Seen,
+    position: [u8; 6],
+    /// Without `Seen::STATED_VMCS`, this is the last one that its queue stated.
+    vmcs: [u8; 5],
+    tma_distance: u8,
+    earliest: [u8; 7],
+    /// Once `conclude` is done with it, this holds its `Mend`.
+    latest: [u8; 7],
+    pub(super) clock: u16,
+    pub(super) verdict: Verdict,
+    pub(super) phasing: Phasing,
+}
+
+const _: () = assert!(size_of::<Stamp>() == 48);
+
+#[inline(always)]
+const fn pack<const LEN: usize>(number: u64) -> [u8; LEN] {
+    match number.to_le_bytes().first_chunk() {
+        Some(bytes) => *bytes,
+        None => [0; LEN],
+    }
+}
+
+/// Two loads that overlap, for 4 to 8 bytes.
+#[inline(always)]
+fn unpack<const LEN: usize>(bytes: &[u8; LEN]) -> u64 {
+    let word = |word: Option<&[u8; 4]>| u64::from(word.map_or(0, |word| u32::from_le_bytes(*word)));
+    word(bytes.first_chunk()) | word(bytes.last_chunk()) << (8 * (LEN - 4))
 }
 
 impl Stamp {
     /// A value to fill arrays with.
     pub const EMPTY: Self = Self::new(Evidence::EMPTY);
 
+    #[inline]
     pub(in crate::correlate) const fn new(evidence: Evidence) -> Self {
+        let is_stated = evidence.vmcs != UNSTATED_VMCS;
         Self {
-            evidence,
-            earliest: -OPEN,
-            latest: OPEN,
-            time: 0,
-            phase: Phase::EMPTY,
-            elapsed: 0,
+            value: evidence.value,
+            mtcs: evidence.mtcs,
+            tma: evidence.tma,
+            seen: if is_stated { evidence.seen.union(Seen::STATED_VMCS) } else { evidence.seen },
+            position: pack(evidence.position),
+            vmcs: pack(if is_stated { evidence.vmcs } else { NO_VMCS }),
+            tma_distance: evidence.tma_distance as u8,
+            earliest: pack((-OPEN).cast_unsigned()),
+            latest: pack(OPEN.cast_unsigned()),
             clock: NONE,
-            next: NONE,
-            next_peer: NONE,
-            state: Is::empty(),
+            verdict: Verdict::Open,
+            phasing: Phasing::Unknown,
         }
     }
 
-    /// Whether it is any of these.
-    pub(super) fn is(&self, any: Is) -> bool {
-        self.state.intersects(any)
+    /// As much of its evidence as a patch needs.
+    pub(super) fn place(&self) -> Evidence {
+        let (position, tma_distance) = (self.position(), self.tma_distance.into());
+        Evidence { position, tma_distance, value: self.value, seen: self.seen, ..Evidence::EMPTY }
     }
 
-    pub(super) fn saw(&self, any: Seen) -> bool {
-        self.evidence.saw(any)
+    pub(super) fn position(&self) -> u64 {
+        unpack(&self.position)
     }
 
-    pub(super) fn is_undecided(&self) -> bool {
-        !self.evidence.is_mark() && !self.is(Is::HOST | Is::GUEST)
+    pub(super) const fn value(&self) -> u64 {
+        self.value
     }
 
-    pub(super) fn is_unsolved(&self) -> bool {
-        !self.evidence.is_mark() && !self.is(Is::HOST | Is::TIMED)
+    /// The MTCs since the last stamp or mark.
+    pub(super) const fn mtcs(&self) -> MtcRun {
+        self.mtcs
     }
 
-    /// Whether its time bounds its neighbours'. A PEBS record comes some time after its event.
-    pub(super) fn is_fixed_point(&self) -> bool {
-        self.saw(Seen::TSC) && self.state & (Is::TIMED | Is::ESTIMATED) == Is::TIMED
+    /// Its TMA as it stands, even if that is garbage.
+    pub(super) fn raw_tma(&self) -> Option<Tma> {
+        self.saw(Seen::TMA).then_some(self.tma)
+    }
+
+    pub(super) const fn has_any_tma(&self) -> bool {
+        self.saw(Seen::TMA.union(Seen::SPOILED_TMA))
+    }
+
+    /// The VMCS that was last stated, or `NO_VMCS`.
+    pub(super) fn vmcs(&self) -> u64 {
+        unpack(&self.vmcs)
+    }
+
+    pub(super) fn inherit_vmcs(&mut self, vmcs: u64) {
+        if !self.saw(Seen::STATED_VMCS) {
+            self.vmcs = pack(vmcs);
+        }
+    }
+
+    /// Whether any of these was seen.
+    pub(super) const fn saw(&self, any: Seen) -> bool {
+        self.seen.intersects(any)
+    }
+
+    pub(super) const fn is_mark(&self) -> bool {
+        !self.saw(Seen::TSC.union(Seen::PEBS))
     }
 
     /// Whether bounds from before it mean nothing after it.
@@ -106,32 +167,84 @@ impl Stamp {
         self.saw(Seen::NEW_QUEUE | Seen::REWIND)
     }
 
-    /// Its TMA, if the host's phase is there to read it with.
-    pub(super) fn readable_tma(&self) -> Option<Tma> {
-        self.evidence.tma().filter(|_| self.is(Is::PHASED))
+    pub(super) fn earliest(&self) -> i64 {
+        (unpack(&self.earliest) << 8).cast_signed() >> 8
     }
 
-    pub(super) fn trusted_phase(&self) -> Option<Phase> {
-        (self.is(Is::PHASED) && !self.is(Is::DOUBTED)).then_some(self.phase)
+    pub(super) fn latest(&self) -> i64 {
+        (unpack(&self.latest) << 8).cast_signed() >> 8
     }
 
-    pub(super) fn trusted_tma(&self) -> Option<Tma> {
-        self.trusted_phase().and(self.evidence.tma())
+    pub(super) fn set_earliest(&mut self, time: i64) {
+        self.earliest = pack(time.cast_unsigned());
+    }
+
+    pub(super) fn set_latest(&mut self, time: i64) {
+        self.latest = pack(time.cast_unsigned());
+    }
+
+    pub(super) fn mend(&self) -> Mend {
+        match self.latest {
+            [1, ..] => Mend::Pads,
+            [2, ctc_low, ctc_high, fast_low, fast_high, ..] => Mend::Tma(Tma {
+                ctc: u16::from_le_bytes([ctc_low, ctc_high]),
+                fast_counter: u16::from_le_bytes([fast_low, fast_high]),
+            }),
+            _ => Mend::None,
+        }
+    }
+
+    pub(super) fn set_mend(&mut self, mend: Mend) {
+        self.latest = pack(match mend {
+            Mend::None => 0,
+            Mend::Pads => 1,
+            Mend::Tma(Tma { ctc, fast_counter }) => 2 | u64::from(ctc) << 8 | u64::from(fast_counter) << 24,
+        });
+    }
+
+    /// Its host time, if the verdict gives it one.
+    pub(super) fn time(&self) -> Option<i64> {
+        (!matches!(self.verdict, Verdict::Open | Verdict::Guest)).then(|| self.earliest())
+    }
+
+    pub(super) fn decide(&mut self, verdict: Verdict, time: i64) {
+        self.verdict = verdict;
+        self.set_earliest(time);
+        self.set_latest(time);
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.verdict == Verdict::Open && !self.is_mark()
+    }
+
+    pub(super) fn is_unsolved(&self) -> bool {
+        matches!(self.verdict, Verdict::Open | Verdict::Guest) && !self.is_mark()
+    }
+
+    pub(super) fn is_guests(&self) -> bool {
+        matches!(self.verdict, Verdict::Guest | Verdict::EstimatedGuest | Verdict::SolvedGuest)
+    }
+
+    pub(super) fn is_estimate(&self) -> bool {
+        matches!(self.verdict, Verdict::Assumed | Verdict::EstimatedGuest)
+    }
+
+    pub(super) fn has_sure_phase(&self) -> bool {
+        matches!(self.phasing, Phasing::Sure | Phasing::Shows)
+    }
+
+    pub(super) fn shows_phase(&self) -> bool {
+        matches!(self.phasing, Phasing::ShowsGuess | Phasing::Shows)
     }
 
     /// Whether anything limits its time.
     pub(super) fn is_bounded(&self) -> bool {
-        self.earliest > -OPEN || self.latest < OPEN
+        self.earliest() > -OPEN || self.latest() < OPEN
     }
 
     /// Whether `time` is within its bounds, give or take `slack`.
     pub(super) fn allows(&self, time: i64, slack: i64) -> bool {
-        (self.earliest - slack..=self.latest + slack).contains(&time) && time.abs() < OPEN
-    }
-
-    pub(super) fn set_time(&mut self, time: i64, state: Is) {
-        (self.time, self.earliest, self.latest) = (time, time, time);
-        self.state |= state | Is::TIMED;
+        (self.earliest() - slack..=self.latest() + slack).contains(&time) && time.abs() < OPEN
     }
 }
 

@@ -1,8 +1,10 @@
 //! What is reported about each vCPU's clock.
 
-use super::stamp::{Is, Stamp};
-use super::table::{ClockSlot, Source};
+use super::clock::Basis;
+use super::stamp::NONE;
+use super::table::{ClockSlot, Grade, Tally, VcpuClock};
 use crate::correlate::GuestClock;
+use crate::packet::NO_VMCS;
 
 /// How well a clock is known.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -19,6 +21,8 @@ pub enum Certainty {
     Bounded,
     /// The stamps were left in guest time.
     Unknown,
+    /// The times are likely right, but the trace does not prove them.
+    Estimated,
 }
 
 /// Stamps in a row that one vCPU made on one clock.
@@ -30,8 +34,10 @@ pub struct Stretch {
     pub vmcs: Option<u64>,
     /// How well the clock is known.
     pub certainty: Certainty,
-    /// The clock. `None` if it is unknown, or if only the stamps' own TMAs gave their times.
+    /// The clock. `None` if it is unknown, or if the stamps got their times without one.
     pub clock: Option<GuestClock>,
+    /// Whether the rate was given or two stamps show it. If not, the clock may hold only near its stamps.
+    pub rate_is_proven: bool,
     /// If it is bounded: the least and greatest offset that fit, at the clock's multiplier.
     pub interval: Option<(u64, u64)>,
     /// The host TSC of the first and of the last stamp, unless they are unsolved.
@@ -43,66 +49,39 @@ pub struct Stretch {
 }
 
 impl Stretch {
-    /// The stretch of just this stamp, with its clock even if that gave it no time.
-    pub(super) fn of(stamp: &Stamp, origin: u64, slots: &[ClockSlot]) -> Self {
-        let vmcs = stamp.evidence.loaded_vmcs().filter(|_| !stamp.is(Is::STRAY));
-        let mut stretch = Self {
-            vmcs,
-            certainty: Certainty::Exact,
-            clock: None,
-            interval: None,
-            span: None,
-            stamps: 1,
-            position: stamp.evidence.position,
+    pub(super) fn of(entry: &VcpuClock, origin: u64, slots: &[ClockSlot]) -> Self {
+        let clock_at =
+            |index: u16| slots.get(usize::from(index)).filter(|_| index != NONE).map(|slot| &slot.clock);
+        let (known, Tally { stamps, span, position }) = (clock_at(entry.clock), entry.tally);
+        let tsc = |time| origin.wrapping_add_signed(time);
+        let span = (entry.grade != Grade::Unsolved && stamps > 0).then(|| (tsc(span.0), tsc(span.1)));
+        let certainty = match (entry.grade, known.map(|known| (known.basis, known.support))) {
+            (Grade::Unsolved, _) => Certainty::Unknown,
+            (_, Some((Basis::Bracket, _))) => Certainty::Bounded,
+            (Grade::Estimated, _) => Certainty::Estimated,
+            (_, Some((Basis::Given, 0))) => Certainty::Given,
+            (_, Some((Basis::Given, _))) => Certainty::Confirmed,
+            _ => Certainty::Exact,
         };
-        let tsc = origin.wrapping_add_signed(stamp.time);
-        stretch.span = stamp.is(Is::TIMED).then_some((tsc, tsc));
-        if let Some(slot) = slots.get(stamp.clock as usize) {
-            let ClockSlot { source, reading, support, .. } = *slot;
-            stretch.clock = match source {
-                Source::Given => Some(reading.clock),
-                _ => slots.get(slot.leader as usize).map(|leader| leader.choice.clock),
-            };
-            stretch.certainty = match source {
-                Source::Given if support > 0 => Certainty::Confirmed,
-                Source::Given => Certainty::Given,
-                Source::Phase => Certainty::Exact,
-                Source::Bracket => Certainty::Bounded,
-            };
-            let offset_at = |delay| reading.clock.delayed(delay).offset();
-            stretch.interval = (source == Source::Bracket)
-                .then(|| (offset_at(reading.most_delay), offset_at(reading.least_delay)));
+        // Where other clocks are scaled, one stamp's offset is likely that of no clock at all.
+        let reported = known.filter(|known| !known.is_mere_point).and_then(|known| clock_at(known.tied_to));
+        let whole = |clock: GuestClock| match reported {
+            Some(reported) if matches!(reported.basis, Basis::Given | Basis::Refuted) => clock,
+            _ => clock.with_top_byte(tsc(entry.tally.span.1)),
+        };
+        let interval = known.filter(|known| known.basis == Basis::Bracket).map(|known| {
+            let offset_at = |delay| whole(known.range.clock.delayed(delay)).offset();
+            (offset_at(known.range.most_delay), offset_at(known.range.least_delay))
+        });
+        Self {
+            vmcs: (entry.vmcs < NO_VMCS).then_some(entry.vmcs),
+            certainty,
+            clock: reported.map(|reported| whole(reported.choice.clock)),
+            rate_is_proven: known.is_some_and(|known| known.is_established()),
+            interval,
+            span,
+            stamps,
+            position,
         }
-        stretch
-    }
-}
-
-/// Walks the stamps by VMCS and time, and gathers those in a row with one clock.
-pub(super) struct Stretches<'a> {
-    pub(super) stamps: &'a [Stamp],
-    pub(super) slots: &'a [ClockSlot],
-    pub(super) origin: u64,
-    pub(super) at: u32,
-}
-
-impl Iterator for Stretches<'_> {
-    type Item = Stretch;
-
-    fn next(&mut self) -> Option<Stretch> {
-        let first = self.stamps.get(self.at as usize)?;
-        let key = |stamp: &Stamp| (stamp.evidence.vmcs, stamp.is(Is::TIMED).then_some(stamp.clock));
-        let mut stretch = Stretch { stamps: 0, ..Stretch::of(first, self.origin, self.slots) };
-        if !first.is(Is::TIMED) {
-            stretch = Stretch { certainty: Certainty::Unknown, clock: None, interval: None, ..stretch };
-        }
-        let (mut earliest, mut latest) = (first.time, first.time);
-        for stamp in super::list::from(self.stamps, self.at).take_while(|stamp| key(stamp) == key(first)) {
-            stretch.stamps += 1;
-            (earliest, latest) = (earliest.min(stamp.time), latest.max(stamp.time));
-            self.at = stamp.next;
-        }
-        stretch.span =
-            stretch.span.map(|_| [earliest, latest].map(|time| self.origin.wrapping_add_signed(time)).into());
-        Some(stretch)
     }
 }

@@ -1,130 +1,209 @@
-//! What can be read off the evidence before any stamp is judged.
+//! Step 1: what holds for the whole recording.
 
-use super::stamp::{Is, NONE, OPEN, Stamp, queues};
-use super::{FAR, Frame, bounds};
-use crate::clock::ticks_between;
-use crate::correlate::crystal::{Crystal, MtcRun};
-use crate::correlate::evidence::{Seen, UNSTATED_VMCS};
-use crate::correlate::{Config, GivenOffset};
+use super::ratio;
+use super::stamp::{OPEN, Stamp, Verdict};
+use crate::clock::{Ratio, Timing, Tma, ticks_between};
+use crate::correlate::Config;
+use crate::correlate::crystal::{Crystal, Phase};
+use crate::correlate::evidence::Seen;
+use crate::packet::NO_VMCS;
 
-pub(super) fn survey(config: &Config, given: &[GivenOffset], stamps: &mut [Stamp]) -> Frame {
-    let origin = config.start_tsc.unwrap_or_else(|| pick_origin(given, stamps));
-    let crystal = Crystal::new(&config.timing);
-    let start = if config.start_tsc.is_some() { -bounds::RANGE_SLACK } else { -OPEN };
-    let mut frame = Frame {
-        origin,
-        start,
-        use_references: true,
-        crystal,
-        has_tma: config.has_tma,
-        tmas_work: false,
-        walked: config.verify,
-        use_links: false,
-        presume: true,
-        disorder: false,
-    };
-    let sees_kernel = stamps.iter().any(|stamp| stamp.saw(Seen::ROOT));
-    for queue in queues(stamps) {
-        for stamp in queue.iter_mut() {
-            (stamp.state, stamp.clock) = (Is::empty(), NONE);
-            if !crystal.is_some_and(|crystal| crystal.is_plausible(stamp.evidence.tma)) {
-                stamp.evidence.seen -= Seen::TMA;
-            }
-        }
-        carry_vmcs(queue, sees_kernel);
-        if let Some(crystal) = crystal.filter(|_| config.verify) {
-            link(crystal, queue);
-        }
+/// How far a stamp may lie outside the recording's range, whose ends were rounded on their way.
+pub(super) const RANGE_SLACK: i64 = 2048;
+
+/// A value this far outside its bounds is no slip of the hardware's.
+pub(super) const FAR: i64 = 0x1_0000;
+
+/// Beyond this, about two seconds, two clocks meet by no coincidence: guests start at their own times.
+pub(super) const DISTINCTIVE: i64 = 1 << 32;
+
+/// A trace may start this long, about half a minute, before its sideband does.
+const EARLY_START: i64 = 1 << 36;
+
+/// Erratum SKZ84 leaves one TMA in 32768 looking sound. With more than one in this many, they are sound.
+const SPOILED_FOR_EACH_SOUND: u64 = 16;
+
+#[derive(Clone, Copy)]
+pub(super) struct Frame {
+    /// The host TSC that times are counted from.
+    pub(super) origin: u64,
+    /// No stamp is earlier.
+    pub(super) start: i64,
+    /// The buffers' references can be believed.
+    pub(super) has_references: bool,
+    pub(super) crystal: Option<Crystal>,
+    pub(super) learned_ratio: Option<Ratio>,
+    pub(super) ratio_is_refuted: bool,
+    /// The trace shows a VMCS or a running guest.
+    pub(super) saw_guest: bool,
+    /// The kernel is traced, so each load of a VMCS shows.
+    pub(super) sees_kernel: bool,
+    /// Erratum SKZ84 spoils each guest's TMA.
+    pub(super) spoils_tmas: bool,
+    /// Guests' TMAs can be read, so no time need come from bounds alone.
+    pub(super) tmas_work: bool,
+    /// The scan saw every MTC.
+    pub(super) has_all_mtcs: bool,
+    /// Set by `anchor`: the phase on which all queues agree that show one.
+    pub(super) shared_phase: Option<Phase>,
+    /// Set by `anchor`: how often the host's time steps back for good.
+    pub(super) steps_back: u64,
+    /// Set by `estimate`: guessed phases are in use, so no new time is exact.
+    pub(super) is_guessing: bool,
+}
+
+impl Frame {
+    /// The time that a stamp has if it is the host's.
+    pub(super) fn face_value(&self, stamp: &Stamp) -> i64 {
+        ticks_between(self.origin, stamp.value())
     }
-    let any = |seen| stamps.iter().any(|stamp| stamp.saw(seen));
-    frame.tmas_work = any(Seen::TMA) && !any(Seen::SPOILED_TMA);
+
+    pub(super) fn tsc(&self, time: i64) -> u64 {
+        self.origin.wrapping_add_signed(time)
+    }
+
+    pub(super) fn tolerance(&self) -> i64 {
+        self.crystal.map_or(0, Crystal::tolerance)
+    }
+
+    /// Whether a TMA can check a time that may be this far off, and be met by chance once in 128 at most.
+    pub(super) fn can_check(&self, error: i64) -> bool {
+        self.crystal.is_some_and(|crystal| error <= crystal.wrap() / 256)
+    }
+
+    /// A stamp's TMA, if that can be believed.
+    #[inline]
+    pub(super) fn tma(&self, stamp: &Stamp) -> Option<Tma> {
+        let tma = stamp.raw_tma()?;
+        (self.crystal?.is_plausible(tma) && !(self.spoils_tmas && stamp.is_guests())).then_some(tma)
+    }
+
+    /// Its TMA, if the host's phase is sure too.
+    pub(super) fn sure_tma(&self, stamp: &Stamp) -> Option<Tma> {
+        self.tma(stamp).filter(|_| stamp.has_sure_phase())
+    }
+
+    /// The host's phase, if the stamp is in host time.
+    pub(super) fn face_phase(&self, stamp: &Stamp) -> Option<Phase> {
+        Some(Phase::of(self.face_value(stamp), self.tma(stamp)?))
+    }
+
+    /// Whether its TMA leaves it one time.
+    pub(super) fn is_pinned(&self, stamp: &Stamp) -> bool {
+        self.sure_tma(stamp).is_some() && (stamp.latest() - stamp.earliest()).abs() <= 2 * self.tolerance()
+    }
+
+    /// Whether its time bounds its neighbours'. A PEBS record comes some time after its event.
+    #[inline]
+    pub(super) fn is_fixed(&self, stamp: &Stamp) -> bool {
+        let is_known = match stamp.verdict {
+            Verdict::Host | Verdict::PresumedHost | Verdict::SolvedGuest => true,
+            Verdict::Assumed | Verdict::EstimatedGuest => self.is_guessing,
+            Verdict::Open | Verdict::Guest | Verdict::OddHost => false,
+        };
+        is_known && stamp.saw(Seen::TSC)
+    }
+
+    /// The vCPU that was loaded, if no other can have been unseen.
+    pub(super) fn sure_vmcs(&self, stamp: &Stamp) -> Option<u64> {
+        let is_sure = stamp.saw(Seen::FRESH_VMCS) || self.sees_kernel && stamp.saw(Seen::STATED_VMCS);
+        (is_sure && stamp.vmcs() != NO_VMCS).then(|| stamp.vmcs())
+    }
+
+    pub(super) fn guest_verdict(&self, is_proven: bool) -> Verdict {
+        if is_proven && !self.is_guessing { Verdict::SolvedGuest } else { Verdict::EstimatedGuest }
+    }
+}
+
+/// Whether a stamp's own packets say that the host made it.
+pub(super) fn says_host(stamp: &Stamp) -> bool {
+    // Outside PSB+, a VMCS may have been loaded unseen.
+    let has_no_vmcs = stamp.saw(Seen::IN_PSB) && stamp.vmcs() == NO_VMCS;
+    stamp.saw(Seen::ROOT) || has_no_vmcs && !stamp.saw(Seen::NON_ROOT | Seen::SPOILED_TMA)
+}
+
+pub(super) fn survey(config: &Config, stamps: &mut [Stamp]) -> Frame {
+    let (mut all, mut vmcs, mut saw_vmcs) = (Seen::empty(), NO_VMCS, false);
+    let (mut spoiled, mut sound) = (0_u64, 0_u64);
+    for stamp in stamps.iter_mut() {
+        if stamp.saw(Seen::NEW_QUEUE) {
+            vmcs = NO_VMCS;
+        }
+        // A PSB+ out of context may leave the VMCS out.
+        stamp.inherit_vmcs(vmcs);
+        vmcs = stamp.vmcs();
+        saw_vmcs |= vmcs != NO_VMCS;
+        all |= stamp.place().seen;
+        spoiled += u64::from(stamp.saw(Seen::SPOILED_TMA));
+        sound += u64::from(stamp.saw(Seen::NON_ROOT) && stamp.saw(Seen::TMA));
+    }
+    let (tsc_ctc, ratio_is_refuted) = ratio::check(config.timing.tsc_ctc, stamps);
+    let crystal = Crystal::new(&Timing { tsc_ctc, ..config.timing });
+    // One alone may be damage.
+    let spoils_tmas = spoiled > 1 && sound <= spoiled / SPOILED_FOR_EACH_SOUND
+        || spoiled == 1 && is_guests_alone(stamps, sound);
+    let mut frame = Frame {
+        origin: config.start_tsc.unwrap_or_else(|| pick_origin(stamps)),
+        start: if config.start_tsc.is_some() { -RANGE_SLACK } else { -OPEN },
+        has_references: all.contains(Seen::REFERENCE),
+        crystal,
+        learned_ratio: tsc_ctc.filter(|_| tsc_ctc != config.timing.tsc_ctc),
+        ratio_is_refuted,
+        saw_guest: saw_vmcs || all.intersects(Seen::NON_ROOT | Seen::LAST_PIP_NON_ROOT),
+        sees_kernel: all.intersects(Seen::ROOT | Seen::NON_ROOT),
+        spoils_tmas,
+        tmas_work: crystal.is_some() && all.contains(Seen::TMA) && !spoils_tmas,
+        has_all_mtcs: config.verify && config.timing.mtc_period.is_some(),
+        shared_phase: None,
+        steps_back: 0,
+        is_guessing: false,
+    };
     check_range(&mut frame, stamps);
     frame
 }
 
+/// Whether the one spoiled TMA is a guest's, and the only one of a guest's.
+fn is_guests_alone(stamps: &[Stamp], sound: u64) -> bool {
+    sound == 0 && stamps.iter().any(|stamp| stamp.saw(Seen::SPOILED_TMA) && stamp.saw(Seen::NON_ROOT))
+}
+
 /// A host TSC from about the time of the trace, with its top byte if anything shows that.
-fn pick_origin(given: &[GivenOffset], stamps: &[Stamp]) -> u64 {
-    let first = |wanted: fn(&Stamp) -> bool| {
-        stamps.iter().find(|stamp| wanted(stamp)).map(|stamp| stamp.evidence.value)
-    };
+fn pick_origin(stamps: &[Stamp]) -> u64 {
+    /// Half-way round, so that any 56-bit time is within reach.
+    const MIDDLE: u64 = 1 << 55;
+    let first = |wanted: fn(&Stamp) -> bool| stamps.iter().find(|stamp| wanted(stamp)).map(Stamp::value);
     if let Some(reference) = first(|stamp| stamp.saw(Seen::REFERENCE)) {
         return reference;
     }
-    let host = first(|stamp| stamp.saw(Seen::ROOT) && stamp.saw(Seen::TSC))
-        .or_else(|| first(|stamp| stamp.saw(Seen::IN_PSB) && stamp.evidence.loaded_vmcs().is_none()));
-    let Some(host) = host else {
-        let value = first(|stamp| stamp.saw(Seen::TSC)).unwrap_or(0);
-        // Half-way round, so that any 56-bit time is within reach.
-        let middle: u64 = 1 << 55;
-        return given
-            .first()
-            .map_or(value, |given| middle.wrapping_add_signed(given.clock.host_ticks(middle, value)));
+    let Some(host) = first(|stamp| stamp.saw(Seen::TSC) && says_host(stamp)) else {
+        return first(|stamp| stamp.saw(Seen::TSC)).unwrap_or(MIDDLE);
     };
     let pebs = stamps.iter().filter(|stamp| stamp.saw(Seen::PEBS) && !stamp.saw(Seen::NON_ROOT));
-    let nearest =
-        pebs.map(|stamp| stamp.evidence.value).min_by_key(|value| ticks_between(*value, host).abs());
-    nearest.filter(|value| ticks_between(*value, host).abs() < 1 << 36).unwrap_or(host)
-}
-
-/// A PSB+ out of context may leave the VMCS out, and with the kernel untraced it changes unseen.
-fn carry_vmcs(queue: &mut [Stamp], sees_kernel: bool) {
-    let mut last = UNSTATED_VMCS;
-    for stamp in queue.iter_mut().filter(|stamp| !stamp.evidence.is_mark()) {
-        if stamp.evidence.vmcs == UNSTATED_VMCS {
-            stamp.evidence.vmcs = last;
-        }
-        last = stamp.evidence.vmcs;
-    }
-    let mut next = None;
-    for stamp in queue.iter_mut().rev() {
-        if stamp.saw(Seen::FRESH_VMCS) && !stamp.evidence.is_mark() {
-            next = Some(stamp.evidence.vmcs);
-        }
-        stamp.state.set(Is::LIKELY_VMCS, sees_kernel || next == Some(stamp.evidence.vmcs));
-    }
-}
-
-/// Finds the PSB+ stamps that MTCs tie to the TSC before. Any other TSC may follow a stop.
-fn link(crystal: Crystal, queue: &mut [Stamp]) {
-    let (mut from, mut run) = (None, MtcRun::EMPTY);
-    for stamp in queue {
-        run.append(stamp.evidence.mtcs);
-        if stamp.saw(Seen::BROKEN) {
-            from = None;
-        }
-        if stamp.saw(Seen::TSC) {
-            let to = stamp.evidence.tma();
-            let elapsed =
-                from.zip(to).and_then(|(from, to)| u32::try_from(crystal.elapsed(from, run, to)?).ok());
-            if let Some(elapsed) = elapsed.filter(|_| stamp.saw(Seen::IN_PSB)) {
-                stamp.elapsed = elapsed;
-                stamp.state |= Is::LINKED;
-            }
-            (from, run) = (to, MtcRun::EMPTY);
-        }
-    }
+    let nearest = pebs.map(Stamp::value).min_by_key(|value| ticks_between(*value, host).abs());
+    nearest.filter(|value| ticks_between(*value, host).abs() < EARLY_START).unwrap_or(host)
 }
 
 /// Drops an end of the recording's time range if most of the stamps that are surely the host's break it.
-fn check_range(frame: &mut Frame, stamps: &mut [Stamp]) {
-    bounds::sweep(frame, stamps);
-    let start = frame.start;
+fn check_range(frame: &mut Frame, stamps: &[Stamp]) {
+    let (start, mut ceiling) = (frame.start, OPEN);
     let (mut hosts, mut early, mut late) = (0_usize, 0, 0);
-    for stamp in stamps.iter().filter(|stamp| stamp.evidence.seen.contains(Seen::ROOT | Seen::IN_PSB)) {
+    for stamp in stamps.iter().rev() {
         let time = frame.face_value(stamp);
-        hosts += 1;
-        early += usize::from(time < stamp.earliest);
-        late += usize::from(time > stamp.latest + FAR);
-        // A trace may start a little before its sideband does.
-        if time < frame.start && time > -(1 << 36) {
-            frame.start = -(1 << 36);
+        if stamp.saw(Seen::REFERENCE) {
+            ceiling = ceiling.min(time);
+        } else if stamp.starts_afresh() {
+            ceiling = OPEN;
+        } else if stamp.saw(Seen::ROOT) && stamp.saw(Seen::IN_PSB) {
+            hosts += 1;
+            early += usize::from(time < start);
+            late += usize::from(time > ceiling + FAR);
+            if time < frame.start && time > -EARLY_START {
+                frame.start = -EARLY_START;
+            }
         }
     }
     if early > hosts / 2 {
         frame.start = -OPEN;
     }
-    frame.use_references = late <= hosts / 2;
-    if frame.start != start || !frame.use_references {
-        bounds::sweep(frame, stamps);
-    }
+    frame.has_references &= late <= hosts / 2;
 }

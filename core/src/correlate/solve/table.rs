@@ -1,269 +1,302 @@
-//! The caller's table of guest clocks.
+//! The caller's table. It holds two lists: the known clocks, and which vCPU has which.
 
 use core::cell::Cell;
 
-use super::Frame;
-use super::stamp::{Is, NONE, OPEN, Stamp};
-use crate::correlate::evidence::Seen;
+use super::clock::{Basis, ClockRange, KnownClock};
+use super::stamp::{NONE, OPEN};
 use crate::correlate::{GivenOffset, GuestClock};
+use crate::packet::NO_VMCS;
+
+/// Stands for each vCPU that no given offset names.
+pub(super) const DEFAULT_VMCS: u64 = NO_VMCS + 1;
 
 /// Comparisons with table entries that a recording may cost: this many, and this many for each stamp.
 /// Input made to hold a new clock in every packet runs out of them instead of taking quadratic time.
-const BASE_BUDGET: usize = 1 << 27;
-const BUDGET_PER_STAMP: usize = 128;
+const BASE_BUDGET: usize = 1 << 22;
+const BUDGET_PER_STAMP: usize = 64;
 
-/// A clock as far as it is known: host time is its reading plus some delay within a range.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Reading {
-    pub(super) clock: GuestClock,
-    pub(super) least_delay: i64,
-    pub(super) most_delay: i64,
-}
+/// An ordinary vCPU's entries are found within so many steps, which cost none of the budget.
+const FREE_STEPS: usize = 8;
 
-impl Reading {
-    pub(super) const fn exactly(clock: GuestClock) -> Self {
-        Self { clock, least_delay: 0, most_delay: 0 }
-    }
-
-    /// What one stamp says of an unscaled clock.
-    pub(super) fn of(frame: &Frame, stamp: &Stamp) -> Self {
-        let time = if stamp.earliest > -OPEN { stamp.earliest } else { stamp.latest };
-        let slack = if stamp.trusted_tma().is_some() { frame.tolerance() } else { 0 };
-        Self {
-            clock: GuestClock::through(frame.tsc(time), stamp.evidence.value),
-            least_delay: stamp.earliest - time - slack,
-            most_delay: stamp.latest - time + slack,
-        }
-    }
-
-    /// How much later than this one another clock of the same rate places each stamp.
-    pub(super) fn lag_of(&self, other: GuestClock) -> i64 {
-        crate::clock::ticks_between(other.offset(), self.clock.offset())
-    }
-
-    pub(super) fn within(self, least: i64, most: i64) -> Option<Self> {
-        let (least_delay, most_delay) = (self.least_delay.max(least), self.most_delay.min(most));
-        (least_delay <= most_delay).then_some(Self { least_delay, most_delay, ..self })
-    }
-
-    /// What two unscaled readings allow together. If `phased`, only whole wraps of delay are possible.
-    pub(super) fn meet(self, other: &Self, frame: &Frame, phased: bool) -> Option<Self> {
-        if self.clock.is_scaled() || other.clock.is_scaled() {
-            return None;
-        }
-        let lag = self.lag_of(other.clock);
-        let met = self.within(other.least_delay + lag, other.most_delay + lag)?;
-        (!phased || lag == 0 || frame.crystal?.is_whole_wraps(lag)).then_some(met)
-    }
-
-    pub(super) fn is_open(&self) -> bool {
-        self.most_delay - self.least_delay >= OPEN / 2
-    }
-
-    /// Whether a guest that sees the host's own TSC would fit.
-    pub(super) fn allows_zero(&self) -> bool {
-        !self.clock.is_scaled()
-            && (self.least_delay..=self.most_delay).contains(&self.lag_of(GuestClock::new(0)))
-    }
-
-    /// The clock to use: offset 0 if that fits, and else the middle of the range.
-    pub(super) fn choice(&self) -> GuestClock {
-        if self.allows_zero() { GuestClock::new(0) } else { self.clock.delayed(self.middle()) }
-    }
-
-    pub(super) fn middle(&self) -> i64 {
-        (self.least_delay + self.most_delay + 1) >> 1
-    }
-}
-
+/// Why a vCPU is said to have a clock.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(super) enum Source {
+pub(super) enum Claim {
+    /// The user says so, and is told if the trace contradicts that.
     Given,
-    /// TMAs fix it up to a number of wraps, and bounds may fix that.
-    Phase,
-    /// Only bounds are known.
-    Bracket,
+    /// The recording says so, perhaps of another time.
+    Recorded,
+    Learned,
+    /// The entry only counts stamps for the report.
+    None,
 }
 
-/// A pinned stamp on a scaled clock.
+/// The stamps of one line of the report.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Point {
-    pub(super) time: i64,
-    pub(super) value: u64,
+pub(super) struct Tally {
+    pub(super) stamps: u64,
+    pub(super) span: (i64, i64),
+    /// That of the first.
+    pub(super) position: u64,
 }
 
-impl Point {
-    pub(super) fn of(stamp: &Stamp) -> Self {
-        Self { time: stamp.time, value: stamp.evidence.value }
+impl Tally {
+    pub(super) const EMPTY: Self = Self { stamps: 0, span: (OPEN, -OPEN), position: 0 };
+
+    pub(super) fn add(&mut self, time: i64, position: u64) {
+        if self.stamps == 0 || time < self.span.0 {
+            self.position = position;
+        }
+        (self.stamps, self.span) = (self.stamps + 1, (self.span.0.min(time), self.span.1.max(time)));
+    }
+}
+
+/// How well the stamps of a tally are known.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(super) enum Grade {
+    Proven,
+    Estimated,
+    Unsolved,
+}
+
+/// One vCPU on one clock.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct VcpuClock {
+    /// `NO_VMCS` if the vCPU is unknown.
+    pub(super) vmcs: u64,
+    pub(super) clock: u16,
+    pub(super) claim: Claim,
+    /// The times of the first and last TSC that show it.
+    pub(super) shown: Option<(i64, i64)>,
+    /// A vCPU that comes back to a clock gets a new entry in the report.
+    pub(super) visit: u8,
+    pub(super) grade: Grade,
+    pub(super) tally: Tally,
+    /// The next entry with the same hash.
+    pub(super) next: u16,
+}
+
+impl VcpuClock {
+    pub(super) const fn new(vmcs: u64, clock: u16, claim: Claim) -> Self {
+        Self {
+            vmcs,
+            clock,
+            claim,
+            shown: None,
+            visit: 0,
+            grade: Grade::Proven,
+            tally: Tally::EMPTY,
+            next: NONE,
+        }
+    }
+
+    /// Whether TSCs show it on either side of this time.
+    pub(super) fn spans(&self, time: i64) -> bool {
+        self.shown.is_some_and(|(first, last)| (first..=last).contains(&time))
+    }
+
+    pub(super) fn is_given(&self) -> bool {
+        matches!(self.claim, Claim::Given | Claim::Recorded)
     }
 }
 
 /// An entry in the table of guest clocks. Only the solver looks inside.
 #[derive(Clone, Copy, Debug)]
 pub struct ClockSlot {
-    pub(super) source: Source,
-    pub(super) reading: Reading,
-    /// What is left of `reading` once clocks that may be one are made to agree.
-    pub(super) choice: Reading,
-    /// The slot that holds that choice.
-    pub(super) leader: u32,
-    /// The first and last stamps that are on it for certain.
-    pub(super) ends: Option<[Point; 2]>,
-    /// How many stamps are on it by their TMA.
-    pub(super) support: u32,
-    /// The first of a list of its stamps, while it is being fitted.
-    pub(super) members: u32,
-    /// The given clock that a vCPU on this one also ran on, or was said to.
-    pub(super) given: u32,
+    pub(super) clock: KnownClock,
+    pub(super) vcpu: VcpuClock,
+    /// The newest `VcpuClock` whose VMCS hashes to this slot.
+    first: u16,
 }
 
 impl ClockSlot {
     /// A value to fill arrays with.
-    pub const EMPTY: Self = Self::new(Source::Bracket, Reading::exactly(GuestClock::new(0)));
-
-    pub(super) const fn new(source: Source, reading: Reading) -> Self {
-        Self {
-            source,
-            reading,
-            choice: reading,
-            leader: NONE,
-            ends: None,
-            support: 0,
-            members: NONE,
-            given: NONE,
-        }
-    }
-
-    pub(super) fn is_exact(&self) -> bool {
-        // A ratio that is not whole leaves a tick each way.
-        self.source != Source::Bracket && self.reading.most_delay - self.reading.least_delay <= 2
-    }
-
-    /// Makes a stamp one of this clock's.
-    pub(super) fn adopt(&mut self, index: u32, stamp: &mut Stamp) {
-        stamp.clock = index;
-        stamp.state |= Is::GUEST;
-        if stamp.is_fixed_point() {
-            self.support = self.support.saturating_add(stamp.readable_tma().is_some().into());
-            let point = Point::of(stamp);
-            let [first, last] = self.ends.get_or_insert([point; 2]);
-            if point.time < first.time {
-                *first = point;
-            } else if point.time > last.time {
-                *last = point;
-            }
-        }
-    }
+    pub const EMPTY: Self = Self {
+        clock: KnownClock::new(Basis::Bracket, ClockRange::exactly(GuestClock::new(0))),
+        vcpu: VcpuClock::new(NO_VMCS, NONE, Claim::None),
+        first: NONE,
+    };
 }
-
-/// The clocks that one vCPU is known or said to have.
-pub(super) type OwnClocks = heapless::Vec<u32, 16>;
 
 pub(super) struct Table<'a> {
     slots: &'a mut [ClockSlot],
-    len: usize,
+    clock_count: u16,
+    vcpu_count: u16,
+    has_default: bool,
     allowance: usize,
     budget: Cell<usize>,
-    full: Cell<bool>,
-    any_scaled: bool,
+    is_full: bool,
 }
 
 impl<'a> Table<'a> {
     pub(super) fn new(slots: &'a mut [ClockSlot], stamps: usize) -> Self {
-        let allowance = stamps.saturating_mul(BUDGET_PER_STAMP).saturating_add(BASE_BUDGET);
-        Self { slots, len: 0, allowance, budget: Cell::new(0), full: Cell::new(false), any_scaled: false }
+        let len = slots.len().min(NONE.into());
+        Self {
+            slots: slots.get_mut(..len).unwrap_or_default(),
+            clock_count: 0,
+            vcpu_count: 0,
+            has_default: false,
+            allowance: stamps.saturating_mul(BUDGET_PER_STAMP).saturating_add(BASE_BUDGET),
+            budget: Cell::new(0),
+            is_full: false,
+        }
     }
 
+    /// Leaves only the given clocks.
     pub(super) fn reset(&mut self, given: &[GivenOffset]) {
-        (self.len, self.any_scaled) = (0, false);
+        self.slots.iter_mut().for_each(|slot| slot.first = NONE);
+        (self.clock_count, self.vcpu_count, self.is_full) = (0, 0, false);
+        self.has_default = given.iter().any(|given| given.vmcs.is_none());
         self.budget.set(self.allowance);
-        self.full.set(false);
-        for given in given {
-            if self.index_of_given(given.clock).is_none() {
-                self.push(ClockSlot::new(Source::Given, Reading::exactly(given.clock)));
+        // The newest entry is found first, and the user's first word is the one to impose or to quote.
+        for given in given.iter().rev() {
+            let known = self
+                .search()
+                .find(|(_, known)| known.range.clock.same_as(given.clock))
+                .map(|(index, _)| index);
+            let clock = known.or_else(|| self.add_clock(Basis::Given, ClockRange::exactly(given.clock)));
+            let claim = if given.is_recorded() { Claim::Recorded } else { Claim::Given };
+            clock.and_then(|clock| {
+                self.add_vcpu(VcpuClock::new(given.vmcs.unwrap_or(DEFAULT_VMCS), clock, claim))
+            });
+        }
+    }
+
+    /// Whether something found no room, or was not looked for.
+    pub(super) fn is_full(&self) -> bool {
+        self.is_full || self.is_spent()
+    }
+
+    /// Whether searches now miss entries.
+    pub(super) fn is_spent(&self) -> bool {
+        self.budget.get() == 0
+    }
+
+    /// Takes `cost` from the budget, and says whether it was there.
+    pub(super) fn afford(&self, cost: usize) -> bool {
+        self.budget.set(self.budget.get().saturating_sub(cost));
+        !self.is_spent()
+    }
+
+    pub(super) fn clock(&self, index: u16) -> Option<&KnownClock> {
+        self.slots.get(usize::from(index)).filter(|_| index < self.clock_count).map(|slot| &slot.clock)
+    }
+
+    pub(super) fn clock_mut(&mut self, index: u16) -> Option<&mut KnownClock> {
+        self.slots
+            .get_mut(usize::from(index))
+            .filter(|_| index < self.clock_count)
+            .map(|slot| &mut slot.clock)
+    }
+
+    /// The index of the clock that this one turned out to be.
+    pub(super) fn leader(&self, index: u16) -> u16 {
+        self.clock(index).map_or(NONE, |clock| clock.leader)
+    }
+
+    pub(super) const fn clock_count(&self) -> u16 {
+        self.clock_count
+    }
+
+    /// The clocks that are not merged into another.
+    pub(super) fn clocks(&self) -> impl DoubleEndedIterator<Item = (u16, &KnownClock)> {
+        let all = (0..self.clock_count).zip(self.slots.iter().map(|slot| &slot.clock));
+        all.filter(|(index, clock)| clock.leader == *index)
+    }
+
+    /// As `clocks`, unless the budget is spent.
+    pub(super) fn search(&self) -> impl Iterator<Item = (u16, &KnownClock)> {
+        self.afford(self.clock_count.into()).then(|| self.clocks()).into_iter().flatten()
+    }
+
+    pub(super) fn add_clock(&mut self, basis: Basis, range: ClockRange) -> Option<u16> {
+        let (index, slot) = (self.clock_count, self.slots.get_mut(usize::from(self.clock_count)));
+        self.is_full |= slot.is_none();
+        slot?.clock = KnownClock { leader: index, ..KnownClock::new(basis, range) };
+        self.clock_count += 1;
+        Some(index)
+    }
+
+    /// Makes one clock of two.
+    pub(super) fn merge(&mut self, from: u16, into: u16) {
+        self.afford(self.clock_count.max(self.vcpu_count).into());
+        for slot in self.slots.iter_mut().take(self.clock_count.max(self.vcpu_count).into()) {
+            for index in
+                [&mut slot.clock.leader, &mut slot.vcpu.clock].into_iter().filter(|index| **index == from)
+            {
+                *index = into;
             }
         }
     }
 
-    /// Whether a clock found no room, or was not looked for.
-    pub(super) fn is_full(&self) -> bool {
-        self.full.get()
+    pub(super) fn vcpu_mut(&mut self, index: u16) -> Option<&mut VcpuClock> {
+        self.slots.get_mut(usize::from(index)).filter(|_| index < self.vcpu_count).map(|slot| &mut slot.vcpu)
     }
 
-    /// Whether a slot may be no clock at all, but a single stamp of one that is scaled.
-    pub(super) fn is_glimpse(&self, slot: &ClockSlot) -> bool {
-        self.any_scaled && slot.source == Source::Phase && slot.support < 2
+    pub(super) fn vcpu(&self, index: u16) -> Option<VcpuClock> {
+        self.slots.get(usize::from(index)).filter(|_| index < self.vcpu_count).map(|slot| slot.vcpu)
     }
 
-    pub(super) fn slots(&self) -> &[ClockSlot] {
-        self.slots.get(..self.len).unwrap_or_default()
+    pub(super) const fn vcpu_count(&self) -> u16 {
+        self.vcpu_count
     }
 
-    pub(super) fn slots_mut(&mut self) -> &mut [ClockSlot] {
-        self.slots.get_mut(..self.len).unwrap_or_default()
+    /// A vCPU's entries, newest first.
+    #[inline]
+    pub(super) fn entries(&self, vmcs: u64) -> impl Iterator<Item = (u16, &VcpuClock)> + Clone {
+        let (mut at, mut steps) = (self.slots.get(self.hash(vmcs)).map_or(NONE, |slot| slot.first), 0);
+        core::iter::from_fn(move || {
+            steps += 1;
+            let entry =
+                &self.slots.get(usize::from(at)).filter(|_| steps <= FREE_STEPS || self.afford(1))?.vcpu;
+            Some((core::mem::replace(&mut at, entry.next), entry))
+        })
+        .filter(move |(_, entry)| entry.vmcs == vmcs)
     }
 
-    pub(super) fn get(&self, index: u32) -> Option<&ClockSlot> {
-        self.slots().get(index as usize)
+    /// The clocks that a vCPU is known or said to have.
+    #[inline]
+    pub(super) fn own(&self, vmcs: u64) -> impl Iterator<Item = &VcpuClock> + Clone {
+        let named = self.entries(vmcs).map(|(_, entry)| entry).filter(|entry| entry.claim != Claim::None);
+        let takes_default = self.has_default && !named.clone().any(|entry| entry.claim == Claim::Given);
+        let defaults = takes_default.then(|| self.entries(DEFAULT_VMCS).map(|(_, entry)| entry));
+        named.chain(defaults.into_iter().flatten())
     }
 
-    pub(super) fn get_mut(&mut self, index: u32) -> Option<&mut ClockSlot> {
-        self.slots_mut().get_mut(index as usize)
-    }
-
-    pub(super) fn push(&mut self, slot: ClockSlot) -> Option<u32> {
-        let index = u32::try_from(self.len).ok().filter(|index| *index != NONE);
-        let Some((place, index)) = self.slots.get_mut(self.len).zip(index) else {
-            self.full.set(true);
+    pub(super) fn add_vcpu(&mut self, entry: VcpuClock) -> Option<u16> {
+        let (index, hash) = (self.vcpu_count, self.hash(entry.vmcs));
+        if usize::from(index) >= self.slots.len() {
+            self.is_full = true;
             return None;
-        };
-        *place = ClockSlot { leader: index, ..slot };
-        self.len += 1;
-        self.any_scaled |= slot.reading.clock.is_scaled();
+        }
+        let next = core::mem::replace(&mut self.slots.get_mut(hash)?.first, index);
+        self.slots.get_mut(usize::from(index))?.vcpu = VcpuClock { next, ..entry };
+        self.vcpu_count += 1;
         Some(index)
     }
 
-    /// Takes `cost` from the budget, if it is there.
-    pub(super) fn afford(&self, cost: usize) -> Option<()> {
-        let left = self.budget.get().checked_sub(cost);
-        self.full.set(self.full.get() || left.is_none());
-        left.map(|left| self.budget.set(left))
-    }
-
-    /// Every slot with its index, unless the budget is spent.
-    pub(super) fn search(&self) -> Option<impl Iterator<Item = (u32, &ClockSlot)>> {
-        self.afford(self.len).map(|()| (0..NONE).zip(self.slots()))
-    }
-
-    fn index_of_given(&self, clock: GuestClock) -> Option<u32> {
-        let mut given = (0..NONE).zip(self.slots()).take_while(|(_, slot)| slot.source == Source::Given);
-        given.find(|(_, slot)| slot.reading.clock.same_as(clock)).map(|(index, _)| index)
-    }
-
-    /// The clocks given for a VMCS, or else the defaults.
-    pub(super) fn given_for(&self, given: &[GivenOffset], vmcs: u64) -> OwnClocks {
-        let mut own = OwnClocks::new();
-        if self.afford(given.len()).is_some() {
-            let named = given.iter().any(|given| given.vmcs == Some(vmcs)).then_some(vmcs);
-            let clocks = given.iter().filter(|given| given.vmcs == named);
-            clocks
-                .filter_map(|given| self.index_of_given(given.clock))
-                .for_each(|index| note(&mut own, index));
+    /// Notes that a TSC of this vCPU shows this clock, and when if that is known.
+    pub(super) fn note_shown(&mut self, vmcs: u64, clock: u16, time: Option<i64>) {
+        let known = self.entries(vmcs).find(|(_, entry)| entry.clock == clock).map(|(index, _)| index);
+        let index = known.or_else(|| self.add_vcpu(VcpuClock::new(vmcs, clock, Claim::Learned)));
+        if let Some((entry, time)) = index.and_then(|index| self.vcpu_mut(index)).zip(time) {
+            entry.shown =
+                Some(entry.shown.map_or((time, time), |(first, last)| (first.min(time), last.max(time))));
         }
-        own
     }
-}
 
-/// Adds a clock to the list if it is new. Clocks that find no room are still found in the table.
-pub(super) fn note(own: &mut OwnClocks, index: u32) {
-    if !own.contains(&index) {
-        let _ = own.push(index);
+    pub(super) const fn slots(&self) -> &[ClockSlot] {
+        self.slots
     }
-}
 
-/// Adds a stamp's clock to its vCPU's list, if the stamp is surely that vCPU's.
-pub(super) fn note_clock_of(own: &mut OwnClocks, stamp: &Stamp) {
-    if stamp.clock != NONE && stamp.saw(Seen::FRESH_VMCS) {
-        note(own, stamp.clock);
+    /// The slots that hold vCPUs, to be sorted: no lookup works after this.
+    pub(super) fn vcpu_slots(&mut self) -> &mut [ClockSlot] {
+        self.slots.get_mut(..self.vcpu_count.into()).unwrap_or_default()
+    }
+
+    #[inline]
+    fn hash(&self, vmcs: u64) -> usize {
+        /// 2^64 divided by the golden ratio, which spreads neighbouring pages evenly.
+        const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
+        (((vmcs.wrapping_mul(SPREAD) >> 32) * self.slots.len() as u64) >> 32) as usize
     }
 }
