@@ -259,6 +259,11 @@ const char *ptcorr_version_string(void);
 #define PTCORR_CLOCK_BOUNDED 4
 
 /**
+ * The times are likely right, but the trace does not prove them.
+ */
+#define PTCORR_CLOCK_ESTIMATED 5
+
+/**
  * What is known about a trace. Zero means unknown, or the default.
  */
 typedef struct ptcorr_config {
@@ -287,7 +292,7 @@ typedef struct ptcorr_config {
      */
     uint16_t max_non_turbo_ratio;
     /**
-     * For `ptcorr_batch_run`: how many distinct guest clocks to make room for. The default is 1024.
+     * For `ptcorr_batch_run`: room for so many pairs of a vCPU and a clock that it has. The default is 1024.
      */
     uint32_t max_clocks;
     /**

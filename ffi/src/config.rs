@@ -34,6 +34,8 @@ pub const PTCORR_CLOCK_CONFIRMED: u32 = 2;
 pub const PTCORR_CLOCK_GIVEN: u32 = 3;
 /// It is a choice within an interval.
 pub const PTCORR_CLOCK_BOUNDED: u32 = 4;
+/// The times are likely right, but the trace does not prove them.
+pub const PTCORR_CLOCK_ESTIMATED: u32 = 5;
 
 /// What is known about a trace. Zero means unknown, or the default.
 #[repr(C)]
@@ -51,7 +53,7 @@ pub struct ptcorr_config {
     pub mtc_period: u16,
     /// The core:bus ratio at which a cycle is a TSC tick; at most 255.
     pub max_non_turbo_ratio: u16,
-    /// For `ptcorr_batch_run`: how many distinct guest clocks to make room for. The default is 1024.
+    /// For `ptcorr_batch_run`: room for so many pairs of a vCPU and a clock that it has. The default is 1024.
     pub max_clocks: u32,
     /// A host TSC from before the trace began, such as that of the first sideband record.
     pub start_tsc: u64,
@@ -145,6 +147,7 @@ pub(crate) fn certainty_code(certainty: Certainty) -> u32 {
         Certainty::Confirmed => PTCORR_CLOCK_CONFIRMED,
         Certainty::Given => PTCORR_CLOCK_GIVEN,
         Certainty::Bounded => PTCORR_CLOCK_BOUNDED,
+        Certainty::Estimated => PTCORR_CLOCK_ESTIMATED,
         _ => PTCORR_CLOCK_UNKNOWN,
     }
 }

@@ -3,8 +3,8 @@
 mod c_api;
 mod correlation;
 mod formats;
-pub mod monitor;
 pub mod mixes;
+pub mod monitor;
 mod packets;
 
 pub use c_api::c_api;

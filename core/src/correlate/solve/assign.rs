@@ -55,9 +55,7 @@ impl Rivals {
     pub(super) fn of(frame: &Frame, table: &Table<'_>) -> Self {
         let any = |test: &dyn Fn(&KnownClock) -> bool| table.clocks().any(|(_, clock)| test(clock));
         Self {
-            any_near: any(&|clock| {
-                !clock.is_distinctive(frame) && !(clock.is_exact() && clock.allows_zero())
-            }),
+            any_near: any(&|clock| !(clock.is_distinctive(frame) || clock.is_exact() && clock.allows_zero())),
             any_out_of_phase: any(&|clock| clock.support > 0 && !clock.shares_host_phase(frame)),
             any_scaled: any(&|clock| clock.range.clock.is_scaled()),
         }

@@ -96,7 +96,7 @@ pub(super) fn fit_rates(frame: &Frame, table: &mut Table<'_>, stamps: &[Stamp]) 
                     .into_iter()
                     .for_each(|fit| fit.narrow(stamp));
             }
-            is_open = fits.iter_mut().fold(false, |any, fit| fit.bisect() || any);
+            is_open = fits.iter_mut().map(Fit::bisect).filter(|was_open| *was_open).count() > 0;
         }
         for (fit, range) in fits.iter().filter_map(|fit| Some((fit, fit.result(frame)?))) {
             let is_other = |index: &u16| {
