@@ -103,13 +103,13 @@ enum AnyReader {
     Wrapping(WrappingReader),
 }
 
-pub(crate) struct Reading {
+pub(crate) struct RingReading {
     reader: AnyReader,
     last: Option<Window>,
 }
 
 impl Storage for ptcorr_ring_reader {
-    type Value = Reading;
+    type Value = RingReading;
     const TAG: [u8; 4] = *b"RgRd";
 }
 
@@ -162,7 +162,7 @@ pub unsafe extern "C" fn ptcorr_ring_reader_init(
     status_of(|| {
         // SAFETY: the caller vouches for each pointer.
         unsafe {
-            let reading = Reading { reader: new_reader(read_sized(config)?)?, last: None };
+            let reading = RingReading { reader: new_reader(read_sized(config)?)?, last: None };
             state::init(reader, reader_size, reading)
         }
     })

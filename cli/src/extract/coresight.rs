@@ -10,7 +10,7 @@ use ptcorr_hosted::text::counted;
 use super::drains::{Chunk, Drains};
 use super::file::queue_names;
 use super::framing;
-use super::report::{Extraction, FileReport, Kind, cut_note};
+use super::report::{Extraction, FileReport, TraceFormat, cut_note};
 use super::sinks::Sinks;
 use super::sources::{SourceFile, SourceFiles};
 
@@ -25,7 +25,7 @@ pub(super) fn from_recording(
             why_empty(recording, drains.values().map(|it| it.announced_bytes).fold(0, u64::saturating_add));
         bail!("{} has nothing to extract{}: {why}", input.name(), cut_note(&input.missing(recording)));
     }
-    let (mut extraction, mut framed) = (Extraction::new(Kind::Coresight), Vec::new());
+    let (mut extraction, mut framed) = (Extraction::new(TraceFormat::Coresight), Vec::new());
     for (ring, (queue, name)) in recording.queues.iter().zip(queue_names(recording.queues)).enumerate() {
         let drains = drains.get(&queue.owner);
         let chunks = drains.unwrap_or(&Drains::default()).cut(recording.parts_of(queue));

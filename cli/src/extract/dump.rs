@@ -7,7 +7,7 @@ use ptcorr_hosted::output::OutputFolder;
 use ptcorr_hosted::text::counted;
 
 use super::framing::{DumpLayout, Frames, has_frame_syncs};
-use super::report::{Extraction, Kind};
+use super::report::{Extraction, TraceFormat};
 use super::sinks::Sinks;
 use super::sources::SourceFiles;
 
@@ -33,7 +33,7 @@ pub(crate) fn from_dump(input: &Input, is_from_port: bool, folder: &OutputFolder
     })?;
     files.leave_out(cut + skipped);
 
-    let mut extraction = Extraction::new(Kind::Coresight);
+    let mut extraction = Extraction::new(TraceFormat::Coresight);
     files.finish(&mut extraction)?;
     if frames.layout != DumpLayout::Memory && !is_from_port {
         extraction

@@ -8,7 +8,7 @@ use ptcorr_hosted::input::{Input, blind_spots};
 use ptcorr_hosted::output::OutputFolder;
 
 use super::file::{TraceFile, queue_names};
-use super::report::{Extraction, FileReport, GuestStamps, Kind};
+use super::report::{Extraction, FileReport, GuestStamps, TraceFormat};
 
 pub(super) fn from_recording<'a>(
     input: &'a Input,
@@ -19,7 +19,7 @@ pub(super) fn from_recording<'a>(
     input.require_intel_pt(&recording)?;
     let correlated = input.correlate_recording(recording, options)?;
     let (summary, queues) = (correlated.summary(), correlated.recording.queues);
-    let mut extraction = Extraction::new(Kind::IntelPt);
+    let mut extraction = Extraction::new(TraceFormat::IntelPt);
     extraction.guest_stamps = Some(GuestStamps {
         rewritten: summary.rewritten,
         estimated: summary.estimated,

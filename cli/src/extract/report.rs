@@ -14,14 +14,14 @@ const GAPS_SHOWN: usize = 4;
 
 #[derive(Clone, Copy, Eq, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Kind {
+pub(super) enum TraceFormat {
     IntelPt,
     Coresight,
 }
 
 #[derive(Serialize)]
 pub(crate) struct Extraction {
-    trace: Kind,
+    trace: TraceFormat,
     pub(super) files: Vec<FileReport>,
     /// Left out because snapshots held them twice.
     pub(super) repeated_bytes: u64,
@@ -87,12 +87,12 @@ impl FileReport {
         Self { name, cpu, thread, trace_id, bytes: 0, gaps: 0, stretches: Vec::new() }
     }
 
-    fn describe(&self, kind: Kind) -> String {
+    fn describe(&self, kind: TraceFormat) -> String {
         let mut facts = vec![counted(self.bytes, "byte")];
         if let (Some(cpu), Some(_)) = (self.cpu, self.trace_id) {
             facts.push(format!("CPU {cpu}"));
         }
-        if kind == Kind::Coresight {
+        if kind == TraceFormat::Coresight {
             let sync = self.stretches.iter().find_map(|stretch| stretch.sync);
             facts
                 .push(sync.map_or_else(|| "no ETMv4 or ETE sync".into(), |at| format!("first sync at {at}")));
@@ -108,7 +108,7 @@ impl FileReport {
 }
 
 impl Extraction {
-    pub(super) fn new(trace: Kind) -> Self {
+    pub(super) fn new(trace: TraceFormat) -> Self {
         Self {
             trace,
             files: Vec::new(),
@@ -129,8 +129,8 @@ impl Extraction {
 
     pub(crate) fn write(&self, folder: &Path, out: &mut impl Write) -> io::Result<()> {
         let (trace, undecodable) = match self.trace {
-            Kind::IntelPt => ("Intel PT", "before a first PSB or in a cut packet"),
-            Kind::Coresight => ("CoreSight", "before a first trace ID or in a cut frame"),
+            TraceFormat::IntelPt => ("Intel PT", "before a first PSB or in a cut packet"),
+            TraceFormat::Coresight => ("CoreSight", "before a first trace ID or in a cut frame"),
         };
         writeln!(
             out,

@@ -1,6 +1,6 @@
 //! Which CPU a CoreSight trace ID stands for. That depends on the sink, within which alone an ID is unique.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ptcorr_core::perf_data::{Body, RecordKind};
 use ptcorr_core::recording::{Owner, Recording, TraceKind};
@@ -14,7 +14,7 @@ struct TraceUnit {
     sink: Option<u32>,
 }
 
-struct Ring {
+struct SinkRing {
     name: String,
     cpu: Option<u32>,
     sink: Option<u32>,
@@ -23,8 +23,12 @@ struct Ring {
 /// The default is that of a raw dump: one ring, and no CPU known.
 #[derive(Default)]
 pub(super) struct Sinks {
-    units: BTreeMap<u32, TraceUnit>,
-    rings: Vec<Ring>,
+    /// For each trace ID, the CPUs that have it.
+    users: BTreeMap<u8, BTreeSet<u32>>,
+    /// The first CPU that has an ID within a sink.
+    cpu_on_sink: BTreeMap<(u8, u32), u32>,
+    rings: Vec<SinkRing>,
+    has_several: bool,
 }
 
 impl Sinks {
@@ -45,21 +49,28 @@ impl Sinks {
         }
         let ring = |(name, owner)| match owner {
             Some(Owner::Cpu(cpu)) => {
-                Ring { name, cpu: Some(cpu), sink: units.get(&cpu).and_then(|it| it.sink) }
+                SinkRing { name, cpu: Some(cpu), sink: units.get(&cpu).and_then(|it| it.sink) }
             }
-            Some(Owner::Thread(tid)) => Ring { name, cpu: None, sink: sink_of_thread.get(&tid).copied() },
-            None => Ring { name, cpu: None, sink: None },
+            Some(Owner::Thread(tid)) => SinkRing { name, cpu: None, sink: sink_of_thread.get(&tid).copied() },
+            None => SinkRing { name, cpu: None, sink: None },
         };
         let owners = recording.queues.iter().map(|queue| queue.owner);
-        let rings = queue_names(recording.queues).into_iter().zip(owners).map(ring).collect();
-        Self { units, rings }
+        let rings: Vec<_> = queue_names(recording.queues).into_iter().zip(owners).map(ring).collect();
+        let has_several = rings.array_windows().any(|[one, next]| one.sink != next.sink);
+        let mut sinks = Self { rings, has_several, ..Self::default() };
+        for (cpu, TraceUnit { id, sink }) in units.into_iter().rev() {
+            sinks.users.entry(id).or_default().insert(cpu);
+            sinks.cpu_on_sink.extend(sink.map(|sink| ((id, sink), cpu)));
+        }
+        sinks
     }
 
     /// For each ring, the first that is known to be fed by the same sink.
     pub(super) fn first_rings(&self) -> Vec<usize> {
         let mut first = BTreeMap::new();
-        let first_ring =
-            |(index, ring): (usize, &Ring)| ring.sink.map_or(index, |it| *first.entry(it).or_insert(index));
+        let first_ring = |(index, ring): (usize, &SinkRing)| {
+            ring.sink.map_or(index, |it| *first.entry(it).or_insert(index))
+        };
         self.rings.iter().enumerate().map(first_ring).collect()
     }
 
@@ -67,16 +78,16 @@ impl Sinks {
     pub(super) fn source(&self, ring: usize, id: u8) -> (String, Option<u32>) {
         let plain = format!("id-{id:#04x}.bin");
         let Some(ring) = self.rings.get(ring) else { return (plain, None) };
-        let users: Vec<_> = self.units.iter().filter(|(_, unit)| unit.id == id).collect();
-        let is_on_sink = |(cpu, unit): &&(&u32, &TraceUnit)| match ring.sink {
-            Some(_) => unit.sink == ring.sink,
-            None => users.len() == 1 || ring.cpu == Some(**cpu),
+        let no_users = BTreeSet::new();
+        let users = self.users.get(&id).unwrap_or(&no_users);
+        let cpu = match ring.sink {
+            Some(sink) => self.cpu_on_sink.get(&(id, sink)).copied(),
+            None if users.len() == 1 => users.first().copied(),
+            None => ring.cpu.filter(|cpu| users.contains(cpu)),
         };
-        let cpu = users.iter().find(is_on_sink).map(|(cpu, _)| **cpu);
-        let has_one_sink = || self.rings.iter().all(|other| other.sink == ring.sink);
         let name = match (cpu, users.len()) {
             (Some(_), 1) => plain,
-            (None, 0) if has_one_sink() => plain,
+            (None, 0) if !self.has_several => plain,
             (Some(cpu), _) => format!("cpu{cpu}-{plain}"),
             (None, _) => format!("{}-{plain}", ring.name),
         };

@@ -91,13 +91,13 @@ impl core::error::Error for Error {}
 /// The place is kept apart because `count % size` jumps when the count overflows, unless the size
 /// is a power of two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Cursor {
+struct RingPlace {
     size: NonZeroUsize,
     count: u64,
     place: usize,
 }
 
-impl Cursor {
+impl RingPlace {
     fn new(size: usize, count: u64) -> Result<Self, Error> {
         let size = NonZeroUsize::new(size).filter(|_| isize::try_from(size).is_ok()).ok_or(Error::BadSize)?;
         Ok(Self { size, count: 0, place: 0 }.advanced(count))

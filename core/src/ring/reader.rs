@@ -2,7 +2,7 @@
 
 use core::num::NonZeroUsize;
 
-use super::{Cursor, Error, Loss, Mode, Window};
+use super::{Error, Loss, Mode, RingPlace, Window};
 
 /// Reads a ring whose head counts every byte written.
 ///
@@ -19,7 +19,7 @@ use super::{Cursor, Error, Loss, Mode, Window};
 /// ```
 #[derive(Clone, Debug)]
 pub struct Reader {
-    unread: Cursor,
+    unread: RingPlace,
     mode: Mode,
     limit: usize,
 }
@@ -27,7 +27,7 @@ pub struct Reader {
 impl Reader {
     /// Starts reading a ring of `size` bytes from `head`, which is at `head % size`; 0 for a new ring.
     pub fn new(size: usize, mode: Mode, head: u64) -> Result<Self, Error> {
-        Ok(Self { unread: Cursor::new(size, head)?, mode, limit: size })
+        Ok(Self { unread: RingPlace::new(size, head)?, mode, limit: size })
     }
 
     /// Bounds each window. Normal mode leaves the excess for the next read; a snapshot keeps the newest.

@@ -2,19 +2,19 @@
 
 use core::ops::Range;
 
-use super::{Cursor, Error, Loss};
+use super::{Error, Loss, RingPlace};
 
 /// A stretch of a ring, in one piece or, if it crosses the seam, two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Window {
-    start: Cursor,
+    start: RingPlace,
     len: usize,
     lost: Loss,
 }
 
 impl Window {
     /// `len` is at most the ring's size.
-    pub(super) const fn new(start: Cursor, len: usize, lost: Loss) -> Self {
+    pub(super) const fn new(start: RingPlace, len: usize, lost: Loss) -> Self {
         Self { start, len, lost }
     }
 

@@ -2,7 +2,7 @@
 
 use core::num::NonZeroUsize;
 
-use super::{Cursor, Error, Loss, Window};
+use super::{Error, Loss, RingPlace, Window};
 use crate::snapshot::is_varied;
 
 /// Stretch `n` ends 2^n bytes behind the head, so together they reach back 256 KiB.
@@ -18,7 +18,7 @@ const CONVINCING_LEN: usize = 512;
 /// The producer must be paused during a read, and nothing else may write to the ring.
 #[derive(Clone, Debug)]
 pub struct WrappingReader {
-    head: Cursor,
+    head: RingPlace,
     limit: usize,
     hashes: [u64; STRETCHES],
 }
@@ -28,7 +28,7 @@ impl WrappingReader {
     ///
     /// For any other ring, read once before tracing begins and discard the result.
     pub fn new(size: usize) -> Result<Self, Error> {
-        Ok(Self { head: Cursor::new(size, 0)?, limit: size, hashes: [0; STRETCHES] })
+        Ok(Self { head: RingPlace::new(size, 0)?, limit: size, hashes: [0; STRETCHES] })
     }
 
     /// Bounds each window, keeping the newest bytes.
@@ -80,11 +80,11 @@ impl WrappingReader {
 }
 
 /// How far behind the head a stretch ends.
-fn reach(head: Cursor, index: usize) -> usize {
+fn reach(head: RingPlace, index: usize) -> usize {
     head.size.get().min(1 << index)
 }
 
-fn stretch(head: Cursor, index: usize) -> Window {
+fn stretch(head: RingPlace, index: usize) -> Window {
     let far = reach(head, index);
     let near = index.checked_sub(1).map_or(0, |nearer| reach(head, nearer));
     Window::new(head.advanced((head.size.get() - far) as u64), far - near, Loss::NONE)

@@ -1,17 +1,17 @@
 //! Filling a ring.
 
-use super::{Cursor, Error, Loss, Window, copy};
+use super::{Error, Loss, RingPlace, Window, copy};
 
 /// The producer's side of a ring whose head only grows.
 #[derive(Clone, Debug)]
 pub struct Writer {
-    head: Cursor,
+    head: RingPlace,
 }
 
 impl Writer {
     /// Starts writing a ring of `size` bytes from `head`, which is at `head % size`; 0 for a new ring.
     pub fn new(size: usize, head: u64) -> Result<Self, Error> {
-        Ok(Self { head: Cursor::new(size, head)? })
+        Ok(Self { head: RingPlace::new(size, head)? })
     }
 
     /// The head to publish once the bytes are in memory.

@@ -196,7 +196,7 @@ pub fn undo(path: &Path) -> Result<u64> {
         );
     };
     let is_changed =
-        |it: &journal::Change| input.files()[it.file as usize].bytes()[it.offset as usize] == it.new;
+        |it: &journal::ByteChange| input.files()[it.file as usize].bytes()[it.offset as usize] == it.new;
     let changed = way_back.contents.changes().filter(is_changed).count();
     let files = input.into_handles();
     let _deferred = Deferred::begin();

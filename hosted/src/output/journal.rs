@@ -19,37 +19,37 @@ const MAX_WINDOW: u64 = 256 << 10;
 
 /// One byte that differs from the original recording. Changes come sorted by place.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(super) struct Change {
+pub(super) struct ByteChange {
     pub(super) file: u32,
     pub(super) offset: u64,
     pub(super) original: u8,
     pub(super) new: u8,
 }
 
-impl Change {
+impl ByteChange {
     fn place(&self) -> (u32, u64) {
         (self.file, self.offset)
     }
 }
 
 /// What `edits` change in the input as it is now.
-pub(super) fn changes_of<'a>(edits: &'a [Edit], input: &'a Input) -> impl Iterator<Item = Change> + 'a {
+pub(super) fn changes_of<'a>(edits: &'a [Edit], input: &'a Input) -> impl Iterator<Item = ByteChange> + 'a {
     edits.iter().flat_map(|edit| {
         let (file, now) = (edit.file, &input.files()[edit.file as usize].bytes()[edit.offset as usize..]);
         let pairs = iter::zip(now, edit.bytes()).zip(edit.offset..).filter(|((now, new), _)| now != new);
-        pairs.map(move |((&original, &new), offset)| Change { file, offset, original, new })
+        pairs.map(move |((&original, &new), offset)| ByteChange { file, offset, original, new })
     })
 }
 
 /// The effect of two runs, one after the other.
 pub(super) fn combine(
-    first: impl Iterator<Item = Change>,
-    second: impl Iterator<Item = Change>,
-) -> impl Iterator<Item = Change> {
+    first: impl Iterator<Item = ByteChange>,
+    second: impl Iterator<Item = ByteChange>,
+) -> impl Iterator<Item = ByteChange> {
     let (mut first, mut second) = (first.peekable(), second.peekable());
     let combined = iter::from_fn(move || match (first.peek(), second.peek()) {
         (Some(a), Some(b)) if a.place() == b.place() => {
-            Some(Change { new: second.next()?.new, ..first.next()? })
+            Some(ByteChange { new: second.next()?.new, ..first.next()? })
         }
         (Some(a), Some(b)) if a.place() > b.place() => second.next(),
         _ => first.next().or_else(|| second.next()),
@@ -66,7 +66,7 @@ pub(super) enum Applied {
 }
 
 /// `None` if a byte is neither the original nor the new one, so that the changes are another recording's.
-pub(super) fn how_far(changes: impl Iterator<Item = Change>, input: &Input) -> Option<Applied> {
+pub(super) fn how_far(changes: impl Iterator<Item = ByteChange>, input: &Input) -> Option<Applied> {
     let (mut any_original, mut any_new) = (false, false);
     for change in changes {
         match *input.files().get(change.file as usize)?.bytes().get(change.offset as usize)? {
@@ -83,7 +83,7 @@ pub(super) fn how_far(changes: impl Iterator<Item = Change>, input: &Input) -> O
 }
 
 /// The hash that the input would have with `changes` taken back: a hash of the hashes of its pieces.
-pub(super) fn original_hash(changes: impl Iterator<Item = Change>, input: &Input) -> u128 {
+pub(super) fn original_hash(changes: impl Iterator<Item = ByteChange>, input: &Input) -> u128 {
     let mut changes = changes.peekable();
     let (mut whole, mut restored) = (Xxh3::new(), Vec::new());
     for (source, file) in input.files().iter().zip(0..) {
@@ -115,7 +115,7 @@ pub(super) enum Direction {
 /// Bytes that are right already are not written, so that going back needs no more of the disk than going
 /// forward got.
 pub(super) fn write(
-    changes: impl Iterator<Item = Change>,
+    changes: impl Iterator<Item = ByteChange>,
     direction: Direction,
     files: &[File],
     mut proceed: impl FnMut(u32, u64) -> io::Result<()>,
@@ -147,9 +147,9 @@ pub(super) fn write(
 
 /// Fills `batch` with changes that lie close together, and returns its first and last.
 fn next_batch(
-    changes: &mut Peekable<impl Iterator<Item = Change>>,
-    batch: &mut Vec<Change>,
-) -> Option<(Change, Change)> {
+    changes: &mut Peekable<impl Iterator<Item = ByteChange>>,
+    batch: &mut Vec<ByteChange>,
+) -> Option<(ByteChange, ByteChange)> {
     let first = changes.next()?;
     let mut last = first;
     batch.clear();

@@ -10,7 +10,7 @@ use anyhow::{Result, bail, ensure};
 use memmap2::Mmap;
 use rustix::fs::OFlags;
 
-use super::journal::Change;
+use super::journal::ByteChange;
 use crate::input::{self, Input};
 
 const MAGIC: &[u8; 11] = b"ptcorr-undo";
@@ -77,11 +77,11 @@ impl UndoFile {
         input.files().iter().map(|file| file.bytes().len() as u64).eq(self.sizes.iter().copied())
     }
 
-    pub(super) fn changes(&self) -> impl Iterator<Item = Change> {
+    pub(super) fn changes(&self) -> impl Iterator<Item = ByteChange> {
         Runs { rest: &self.map[self.runs_at..self.map.len() - size_of::<u32>()], file: 0, offset: 0 }
             .flat_map(|run| {
-                let Run { file, offset, pairs } = run;
-                iter::zip(offset.., pairs).map(move |(offset, &[original, new])| Change {
+                let ChangeRun { file, offset, pairs } = run;
+                iter::zip(offset.., pairs).map(move |(offset, &[original, new])| ByteChange {
                     file,
                     offset,
                     original,
@@ -95,7 +95,7 @@ impl UndoFile {
         out: impl Write,
         input: &Input,
         hash: u128,
-        changes: impl Iterator<Item = Change>,
+        changes: impl Iterator<Item = ByteChange>,
     ) -> io::Result<()> {
         let mut out = BufWriter::with_capacity(1 << 16, out);
         out.write_all(MAGIC)?;
@@ -147,7 +147,7 @@ fn read_identity(fields: &mut &[u8]) -> Option<(u128, Vec<u64>)> {
 }
 
 /// Neighbouring changed bytes, each as its original and its new value.
-struct Run<'a> {
+struct ChangeRun<'a> {
     file: u32,
     offset: u64,
     pairs: &'a [[u8; 2]],
@@ -161,18 +161,18 @@ struct Runs<'a> {
 }
 
 impl<'a> Iterator for Runs<'a> {
-    type Item = Run<'a>;
+    type Item = ChangeRun<'a>;
 
-    fn next(&mut self) -> Option<Run<'a>> {
+    fn next(&mut self) -> Option<ChangeRun<'a>> {
         let [length] = take(&mut self.rest)?;
         if length == 0 {
             (self.file, self.offset) = (self.file.checked_add(1)?, 0);
-            return Some(Run { file: self.file, offset: 0, pairs: &[] });
+            return Some(ChangeRun { file: self.file, offset: 0, pairs: &[] });
         }
         let offset = self.offset.checked_add(leb128::read::unsigned(&mut self.rest).ok()?)?;
         self.offset = offset.checked_add(length.into())?;
         let (pairs, _) = self.rest.split_off(..2 * usize::from(length))?.as_chunks();
-        Some(Run { file: self.file, offset, pairs })
+        Some(ChangeRun { file: self.file, offset, pairs })
     }
 }
 

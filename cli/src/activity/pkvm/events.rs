@@ -8,15 +8,15 @@ use ptcorr_core::pkvm::{Event, Kind, Slice};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use super::describe::{arguments, meaning, reason, word};
-use super::source::{Pkvm, Step, span};
+use super::source::{Pkvm, SelectedEvent, span};
 use crate::activity::layout::{Unit, json_line, seconds};
 
-struct Listed {
+struct ListedEvent {
     event: Event,
     completes: Option<Slice>,
 }
 
-impl Listed {
+impl ListedEvent {
     fn time_ns(&self) -> Option<u64> {
         Some(self.event.time_ns).filter(|time| *time != 0 || self.event.body.kind() != Kind::Lost)
     }
@@ -40,7 +40,7 @@ impl Listed {
     }
 }
 
-impl Serialize for Listed {
+impl Serialize for ListedEvent {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let Event { cpu, body, .. } = &self.event;
         let mut object = serializer.serialize_map(None)?;
@@ -65,9 +65,9 @@ impl Serialize for Listed {
 /// Lists the events, and returns notes on them.
 pub(crate) fn events(source: &Pkvm<'_>, json: bool, out: &mut dyn Write) -> Result<Vec<String>> {
     let out = RefCell::new(out);
-    let list = |Step { event, slice }| {
+    let list = |SelectedEvent { event, slice }| {
         let Some(event) = event else { return Ok(()) };
-        let (listed, out) = (Listed { event, completes: slice }, &mut **out.borrow_mut());
+        let (listed, out) = (ListedEvent { event, completes: slice }, &mut **out.borrow_mut());
         if json { json_line(out, &listed) } else { listed.write(out) }
     };
     let findings = source.run_live(list, &|| out.borrow_mut().flush())?;

@@ -27,7 +27,7 @@ pub(super) struct LongSlice {
 }
 
 #[derive(Serialize)]
-pub(super) struct Figures {
+pub(super) struct SliceFigures {
     pub(super) slices: u64,
     pub(super) slices_per_second: Option<f64>,
     pub(super) in_hypervisor: u64,
@@ -37,10 +37,10 @@ pub(super) struct Figures {
 }
 
 #[derive(Serialize)]
-pub(super) struct ReasonReport {
+pub(super) struct SliceReasonReport {
     pub(super) reason: Option<String>,
     #[serde(flatten)]
-    pub(super) figures: Figures,
+    pub(super) figures: SliceFigures,
     pub(super) details: Vec<DetailReport>,
 }
 
@@ -48,14 +48,14 @@ pub(super) struct ReasonReport {
 pub(super) struct DetailReport {
     pub(super) detail: String,
     #[serde(flatten)]
-    pub(super) figures: Figures,
+    pub(super) figures: SliceFigures,
 }
 
 #[derive(Serialize)]
 pub(super) struct CpuReport {
     pub(super) cpu: u32,
     #[serde(flatten)]
-    pub(super) figures: Figures,
+    pub(super) figures: SliceFigures,
     /// With `in_hypervisor` and `unknown`, this makes the time traced.
     pub(super) outside: u64,
     pub(super) unknown: u64,
@@ -67,15 +67,15 @@ pub(super) struct PkvmStats {
     pub(super) unit: Unit,
     pub(super) traced: u64,
     #[serde(flatten)]
-    pub(super) all: Figures,
-    pub(super) reasons: Vec<ReasonReport>,
+    pub(super) all: SliceFigures,
+    pub(super) reasons: Vec<SliceReasonReport>,
     pub(super) cpus: Vec<CpuReport>,
     pub(super) faults: Faults,
     pub(super) unreadable_lines: Unreadable,
     pub(super) notes: Vec<String>,
 }
 
-impl Figures {
+impl SliceFigures {
     fn row(&self, name: String, whole: u64) -> Vec<String> {
         let Summary { median, p99, max, .. } = self.duration;
         let mut row = vec![name, self.slices.to_string(), show_rate(self.slices_per_second)];
@@ -134,12 +134,12 @@ impl PkvmStats {
             headings(&[first, "slices", "per s", "time", share, "median", "p99", "max", "unresolved"])
         };
         let (mut rows, whole) = (vec![heading("reason", "share")], self.all.in_hypervisor);
-        for ReasonReport { reason, figures, details } in &self.reasons {
+        for SliceReasonReport { reason, figures, details } in &self.reasons {
             rows.push(figures.row(label(reason.as_deref(), None), whole));
             let (shown, rest) = details.split_at(top.min(details.len()));
             rows.extend(shown.iter().map(|it| it.figures.row(format!("  {}", it.detail), whole)));
             if !rest.is_empty() {
-                let sum = |field: fn(&Figures) -> u64| {
+                let sum = |field: fn(&SliceFigures) -> u64| {
                     rest.iter().map(|it| field(&it.figures)).fold(0, u64::saturating_add)
                 };
                 let (slices, time) = (sum(|it| it.slices), sum(|it| it.in_hypervisor));

@@ -59,7 +59,7 @@ pub(crate) struct Pkvm<'a> {
 }
 
 /// An event, or the slice that it completes, or both: as much as the selection takes.
-pub(super) struct Step {
+pub(super) struct SelectedEvent {
     /// A loss has the time of the event before it, or 0.
     pub(super) event: Option<Event>,
     /// A slice that overlaps the selected time, whole.
@@ -127,14 +127,14 @@ impl<'a> Pkvm<'a> {
         self.window
     }
 
-    pub(super) fn run(&self, visit: impl FnMut(Step) -> Result<()>) -> Result<Findings> {
+    pub(super) fn run(&self, visit: impl FnMut(SelectedEvent) -> Result<()>) -> Result<Findings> {
         self.run_live(visit, &|| Ok(()))
     }
 
     /// Calls `before_waiting` whenever it is about to wait for more of a stream.
     pub(super) fn run_live(
         &self,
-        mut visit: impl FnMut(Step) -> Result<()>,
+        mut visit: impl FnMut(SelectedEvent) -> Result<()>,
         before_waiting: &dyn Fn() -> io::Result<()>,
     ) -> Result<Findings> {
         let mut cpus = BTreeMap::<u32, CpuState>::new();
@@ -188,7 +188,7 @@ impl<'a> Pkvm<'a> {
         }
     }
 
-    fn step(&self, cpu: &mut CpuState, mut event: Event) -> Step {
+    fn step(&self, cpu: &mut CpuState, mut event: Event) -> SelectedEvent {
         let slice = cpu.tracker.feed(&event);
         cpu.unknown.feed(&event, slice.is_some(), self.window);
         let mut vcpu = cpu.vcpu;
@@ -205,7 +205,7 @@ impl<'a> Pkvm<'a> {
         let takes_vcpu = wanted.is_empty()
             || u32::try_from(vcpu).is_ok_and(|vcpu| wanted.contains(&GuestId::Number(vcpu)));
         let overlaps = |slice: &Slice| self.window.clip(span(slice)).is_some();
-        Step {
+        SelectedEvent {
             event: Some(event).filter(|event| {
                 self.window.contains(event.time_ns) && (takes_vcpu || event.body.kind() == Kind::Lost)
             }),

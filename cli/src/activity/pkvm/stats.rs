@@ -9,7 +9,7 @@ use ptcorr_core::guests::Interval;
 use ptcorr_core::pkvm::Slice;
 
 use super::describe::{arguments, detail, reason};
-use super::figures::{CpuReport, DetailReport, Figures, LongSlice, PkvmStats, ReasonReport, UNIT};
+use super::figures::{CpuReport, DetailReport, LongSlice, PkvmStats, SliceFigures, SliceReasonReport, UNIT};
 use super::source::{Pkvm, span};
 use crate::activity::StatsOptions;
 use crate::activity::distribution::{Distribution, Heaviest};
@@ -62,9 +62,9 @@ impl Tally {
         });
     }
 
-    fn figures(&self, traced: u64) -> Figures {
+    fn figures(&self, traced: u64) -> SliceFigures {
         let slices = self.durations.count() + self.unresolved;
-        Figures {
+        SliceFigures {
             slices,
             slices_per_second: per_second(slices, traced),
             in_hypervisor: self.in_hypervisor,
@@ -76,7 +76,7 @@ impl Tally {
 }
 
 /// Most time first.
-fn weight(figures: &Figures) -> Reverse<(u64, u64)> {
+fn weight(figures: &SliceFigures) -> Reverse<(u64, u64)> {
     Reverse((figures.in_hypervisor, figures.slices))
 }
 
@@ -116,7 +116,7 @@ fn gather(source: &Pkvm<'_>, top: usize) -> Result<PkvmStats> {
             })
             .collect();
         details.sort_by_key(|detail| weight(&detail.figures));
-        ReasonReport { reason, figures: tally.figures(traced), details }
+        SliceReasonReport { reason, figures: tally.figures(traced), details }
     };
     let mut reasons: Vec<_> = reasons.into_iter().map(reason_report).collect();
     reasons.sort_by_key(|reason| weight(&reason.figures));

@@ -13,7 +13,7 @@ use ptcorr_core::guests::Interval;
 use ptcorr_core::pkvm::{Body, Kind, Notation, Slice};
 
 use super::describe::{arguments, detail, label, reason};
-use super::source::{Pkvm, Step};
+use super::source::{Pkvm, SelectedEvent};
 use crate::activity::Drawn;
 use crate::activity::perfetto::write::{Annotation, Track, Value, Writer};
 
@@ -63,7 +63,7 @@ pub(crate) fn timeline(source: &Pkvm<'_>, out: impl Write) -> Result<Drawn> {
     let mut tracks = ReasonTracks::default();
     let (enter, exit) = (Body::new(Kind::HypEnter, &[]), Body::new(Kind::HypExit, &[]));
     let mut slices = 0;
-    let findings = source.run(|Step { event, slice }| {
+    let findings = source.run(|SelectedEvent { event, slice }| {
         if let Some(loss) = event.filter(|event| event.body.kind() == Kind::Lost && event.time_ns != 0) {
             let track = tracks.of(loss.cpu, &mut writer)?;
             writer.instant(track, loss.time_ns, "lost events")?;

@@ -4,7 +4,7 @@ use ptcorr_core::guests::Interval;
 use ptcorr_core::pkvm::{Event, Kind};
 
 #[derive(Clone, Copy, Default, Eq, PartialEq)]
-enum Whereabouts {
+enum CpuSide {
     #[default]
     Outside,
     Inside,
@@ -14,7 +14,7 @@ enum Whereabouts {
 /// One CPU's: around losses and unpaired events, and after an enter that the trace ends behind.
 #[derive(Default)]
 pub(super) struct UnknownTime {
-    whereabouts: Whereabouts,
+    whereabouts: CpuSide,
     /// The last enter or exit.
     since_ns: Option<u64>,
     /// The end of a stretch that began with the trace, whose start another CPU may yet move.
@@ -25,11 +25,11 @@ pub(super) struct UnknownTime {
 impl UnknownTime {
     pub(super) fn feed(&mut self, event: &Event, ends_slice: bool, selection: Interval) {
         let (is_known, next) = match event.body.kind() {
-            Kind::HypEnter => (self.whereabouts == Whereabouts::Outside, Whereabouts::Inside),
-            Kind::HypExit => (ends_slice, Whereabouts::Outside),
+            Kind::HypEnter => (self.whereabouts == CpuSide::Outside, CpuSide::Inside),
+            Kind::HypExit => (ends_slice, CpuSide::Outside),
             kind => {
-                if kind == Kind::Lost || self.whereabouts == Whereabouts::Outside {
-                    self.whereabouts = Whereabouts::Unknown;
+                if kind == Kind::Lost || self.whereabouts == CpuSide::Outside {
+                    self.whereabouts = CpuSide::Unknown;
                 }
                 return;
             }
@@ -47,7 +47,7 @@ impl UnknownTime {
         if let Some(end) = self.leading_until_ns {
             self.add(Interval { start: 0, end }, traced);
         }
-        if self.whereabouts != Whereabouts::Outside {
+        if self.whereabouts != CpuSide::Outside {
             self.add(Interval { start: self.since_ns.unwrap_or(0), end: u64::MAX }, traced);
         }
         self.selected_ns
