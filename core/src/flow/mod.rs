@@ -31,6 +31,7 @@ mod record;
 #[cfg(feature = "perf-data")]
 mod recorded;
 mod returns;
+mod stack;
 mod walk;
 mod walker;
 
@@ -42,3 +43,4 @@ pub use instruction::{Class, Instruction, Mode, Undecodable};
 pub use record::{Counts, Kind, Record};
 #[cfg(feature = "perf-data")]
 pub use recorded::time_at_psb;
+pub use stack::{CallFrame, CallStack, Callee, StackObserver, Transfer};
