@@ -31,12 +31,25 @@ impl<'a> Guests<'a> {
     ///
     /// If the trace shows no guest at a known time, or there is none, KVM's tracepoints stand in for it.
     pub fn new(correlated: &Correlated<'a>, room: &impl Room<'a>) -> Result<Self, GuestsError> {
+        Self::build(correlated, room, true)
+    }
+
+    /// As [`new`](Self::new), with [`Basis::Trace`] even if the trace shows no guest: for use beside its instructions.
+    pub fn in_trace_time(correlated: &Correlated<'a>, room: &impl Room<'a>) -> Result<Self, GuestsError> {
+        Self::build(correlated, room, false)
+    }
+
+    fn build(
+        correlated: &Correlated<'a>,
+        room: &impl Room<'a>,
+        may_use_tracepoints: bool,
+    ) -> Result<Self, GuestsError> {
         let recording = &correlated.recording;
         let formats = recording.data.as_ref().map(|data| Formats::of(&data.header)).unwrap_or_default();
         let marks = decode(correlated, room)?;
         let shows_guest =
             marks.iter().any(|mark| (mark.opens_stay() || mark.is(Kind::Exit)) && mark.time().is_some());
-        if formats.has(TracepointKind::KvmExit) && !shows_guest {
+        if may_use_tracepoints && formats.has(TracepointKind::KvmExit) && !shows_guest {
             let sideband =
                 Sideband::read(recording, Request { clock: None, trace_end: 0, only_turns: None }, room)?;
             let roster = Roster::new(correlated, room)?;

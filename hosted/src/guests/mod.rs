@@ -22,6 +22,7 @@ use ptcorr_core::tracepoint::{Formats, TracepointKind};
 
 use crate::correlation::Options;
 use crate::input::Input;
+use crate::room::HeapRoom;
 
 impl Input {
     /// Its guests in host time, from Intel PT, KVM's tracepoints or both. Fails if it has neither.
@@ -33,9 +34,25 @@ impl Input {
     pub fn correlated_guests(&self, options: &Options) -> Result<(Correlated<'_>, Guests<'_>)> {
         let recording = self.recording()?;
         self.require_vm_events(&recording)?;
+        self.model(recording, options, Guests::new)
+    }
+
+    /// As [`correlated_guests`](Self::correlated_guests), in the trace's time even if that shows no guest.
+    pub fn traced_guests(&self, options: &Options) -> Result<(Correlated<'_>, Guests<'_>)> {
+        let recording = self.recording()?;
+        self.require_intel_pt(&recording)?;
+        self.model(recording, options, Guests::in_trace_time)
+    }
+
+    fn model<'a>(
+        &'a self,
+        recording: Recording<'a>,
+        options: &Options,
+        build: fn(&Correlated<'a>, &HeapRoom<'a>) -> Result<Guests<'a>, GuestsError>,
+    ) -> Result<(Correlated<'a>, Guests<'a>)> {
         let correlated =
             self.correlate_recording(recording, &Options { allow_untimed: true, ..options.clone() })?;
-        let guests = Guests::new(&correlated, &self.room(options.threads)).map_err(|error| match error {
+        let guests = build(&correlated, &self.room(options.threads)).map_err(|error| match error {
             GuestsError::NoRoom => self.explain(Error::NoRoom),
             GuestsError::TooManyEvents => {
                 anyhow!("{} has {error}, which is the limit; record for a shorter time", self.name())

@@ -8,6 +8,7 @@ use ptcorr_core::perf_data::Feature;
 use ptcorr_core::recording::Recording;
 
 use super::elf::{Elf, map_path};
+use super::guest_processes::GuestProcesses;
 use super::kallsyms::PAGE;
 use super::kernel::Kernel;
 use super::kernel_files::{KernelFiles, entries};
@@ -16,7 +17,6 @@ use super::notes::Notes;
 use super::paths::ImagePaths;
 use super::processes::{Machine, Process, Processes};
 use super::records::{CodeRecords, KernelRecords};
-use super::threads::Threads;
 use crate::input::{Input, MAIN_FILE};
 use crate::text::shown;
 
@@ -33,12 +33,13 @@ pub(crate) struct Catalog {
     pub(crate) elf_files: Vec<PlacedElf>,
     pub(super) raw_files: Vec<(Mmap, u64)>,
     pub(super) processes: Processes,
-    pub(crate) threads: Threads,
+    pub(crate) guest_processes: GuestProcesses,
 }
 
 impl Catalog {
     pub(super) fn new(input: &Input, recording: &Recording<'_>, paths: &ImagePaths, notes: &Notes) -> Self {
-        let CodeRecords { kernels: mut records, files, processes, threads } = CodeRecords::read(recording);
+        let CodeRecords { kernels: mut records, files, processes, guest_processes, pids } =
+            CodeRecords::read(recording);
 
         let mut found = kernel_files(input, paths, notes);
         for (machine, kernel) in &records {
@@ -49,7 +50,9 @@ impl Catalog {
         }
         for (pid, path) in &paths.guest_kernels {
             let process = Process { machine: Machine::Host, pid: *pid };
-            if let Some(pid) = pid.filter(|pid| threads.is_stranger(*pid) && !processes.contains(process)) {
+            if let Some(pid) =
+                pid.filter(|pid| !pids.is_empty() && !pids.contains(pid) && !processes.contains(process))
+            {
                 notes.add(format!(
                     "{} is given for pid {pid}, and the recording has no such process",
                     shown(path)
@@ -62,6 +65,7 @@ impl Catalog {
         let default_text = default.map(|text| text.address);
         let default_files = found.entry(Machine::Guest(None)).or_default().clone();
         found.entry(Machine::Host).or_default();
+        found.entry(Machine::Nested).or_default();
         for machine in records.keys() {
             let files = found.entry(*machine).or_default();
             if files.is_empty() && *machine != Machine::Host {
@@ -91,7 +95,7 @@ impl Catalog {
                 .filter_map(|(path, at)| Some((notes.accept(path, map_path(path))?, *at)))
                 .collect(),
             processes,
-            threads,
+            guest_processes,
         }
     }
 

@@ -25,12 +25,6 @@ pub(crate) struct Segment {
     is_code: bool,
 }
 
-impl Segment {
-    fn addresses(&self) -> Range<u64> {
-        self.address..self.address.saturating_add(self.in_file.end - self.in_file.start)
-    }
-}
-
 pub(crate) struct Elf {
     pub(crate) path: PathBuf,
     pub(crate) bytes: Mmap,
@@ -93,9 +87,18 @@ impl Elf {
         segments.map(|at| (at.address, &self.bytes[at.in_file.start as usize..at.in_file.end as usize]))
     }
 
-    pub(crate) fn has_code_at(&self, address: u64) -> bool {
-        self.segments.iter().any(|segment| segment.is_code && segment.addresses().contains(&address))
+    pub(super) fn code_at(&self, address: u64) -> Option<&[u8]> {
+        self.code().find_map(|(start, bytes)| bytes_from(bytes, start, address))
     }
+
+    pub(crate) fn has_code_at(&self, address: u64) -> bool {
+        self.code_at(address).is_some()
+    }
+}
+
+/// Of bytes that lie at `start`, those from `address` on, if there are any.
+pub(super) fn bytes_from(bytes: &[u8], start: u64, address: u64) -> Option<&[u8]> {
+    bytes.get(usize::try_from(address.checked_sub(start)?).ok()?..).filter(|rest| !rest.is_empty())
 }
 
 /// Older versions of perf pad a short ID with zeros, and all cut a long one to 20 bytes.

@@ -1,5 +1,6 @@
 //! The code and symbol files of one kernel, checked against the recording and against each other.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
@@ -49,6 +50,13 @@ impl Kernel {
     pub(crate) fn may_hold(&self, address: u64) -> bool {
         let start = self.records.text.as_ref().map_or(KERNEL_HALF, |text| text.address.min(KERNEL_HALF));
         self.machine != Machine::Host || address >= start
+    }
+
+    /// The times around `tsc` between which neither its code nor its symbols changed.
+    pub(crate) fn unchanged(&self, tsc: u64) -> Range<u64> {
+        let changes = &self.records.changes;
+        let (past, future) = changes.split_at(changes.partition_point(|time| *time <= tsc));
+        past.last().copied().unwrap_or(0)..future.first().copied().unwrap_or(u64::MAX)
     }
 
     pub(crate) fn run_time_symbol(&self, address: u64, tsc: u64) -> Option<&RunTimeSymbol> {

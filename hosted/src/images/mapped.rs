@@ -47,6 +47,7 @@ impl MappedFile {
     fn own_path(&self, paths: &ImagePaths) -> Option<PathBuf> {
         let root = match self.recorded.machine {
             Machine::Host => paths.host_root(),
+            Machine::Nested => return None,
             Machine::Guest(pid) => paths.guest_mount.as_ref()?.join(pid?.to_string()),
         };
         let path = Path::new(OsStr::from_bytes(&self.recorded.name)).strip_prefix("/").ok()?;

@@ -3,10 +3,9 @@
 //! Nothing is read until it is asked for. A file that is cut short, or is not the one that ran, is not used and
 //! gets a note.
 
-#![expect(dead_code, reason = "code is not read yet")]
-
 mod catalog;
 mod elf;
+mod guest_processes;
 mod kallsyms;
 mod kaslr;
 mod kernel;
@@ -14,14 +13,16 @@ mod kernel_files;
 mod mapped;
 mod notes;
 mod paths;
+mod pokes;
 mod processes;
 mod records;
-mod threads;
 
+use std::ops::Range;
 use std::sync::OnceLock;
 
 pub(crate) use catalog::Catalog;
 pub(crate) use elf::Elf;
+use elf::bytes_from;
 pub(crate) use kallsyms::{Kallsyms, PAGE};
 pub(crate) use kaslr::KERNEL_AREA;
 pub(crate) use kernel::{KERNEL_HALF, Kernel, Vmlinux};
@@ -87,5 +88,53 @@ impl<'a> Images<'a> {
 
     pub(crate) fn mapping(&self, process: Process, address: u64, tsc: u64) -> Option<Mapping> {
         self.catalog().processes.mapping(self.owner_of_mappings(process), address, tsc)
+    }
+
+    /// The times around `tsc` between which the mappings of a process did not change.
+    pub(crate) fn unchanged(&self, process: Process, tsc: u64) -> Range<u64> {
+        self.catalog().processes.unchanged(self.owner_of_mappings(process), tsc)
+    }
+
+    pub(crate) fn kernel(&self, machine: Machine) -> &Kernel {
+        &self.catalog().kernels[self.catalog().kernel_of(machine)]
+    }
+
+    /// The path under which the file at an address was recorded.
+    pub(crate) fn file_name(&self, process: Process, address: u64, tsc: u64) -> Option<&[u8]> {
+        let modules = &self.kernel(process.machine).records.modules;
+        let module =
+            modules.iter().find(|module| module.addresses.contains(&address)).map(|module| module.file);
+        let file = module.or_else(|| Some(self.mapping(process, address, tsc)?.file))?;
+        Some(&self.catalog().files[file].recorded.name)
+    }
+
+    /// Some of the code from an address on, in the kernel or in a file that lies everywhere.
+    pub(crate) fn shared_code(&self, machine: Machine, address: u64, tsc: u64) -> &[u8] {
+        let (catalog, kernel) = (self.catalog(), self.kernel(machine));
+        let mut raw = catalog.raw_files.iter().rev();
+        let mut placed = catalog.elf_files.iter().rev();
+        let given = raw.find_map(|(bytes, start)| bytes_from(bytes, *start, address));
+        given
+            .or_else(|| placed.find_map(|file| file.elf.code_at(address.wrapping_sub(file.shift))))
+            .unwrap_or_else(|| {
+                if !kernel.may_hold(address) {
+                    return &[];
+                }
+                let saved = kernel.kcore(&self.notes).and_then(|kcore| kcore.code_at(address));
+                let linked = || {
+                    self.vmlinux(kernel).and_then(|file| file.elf.code_at(address.wrapping_sub(file.shift)))
+                };
+                kernel.records.pokes.apply(saved.or_else(linked).unwrap_or_default(), address, tsc)
+            })
+    }
+
+    /// Some of the code from an address on, in a file that a process has mapped.
+    pub(crate) fn mapped_code(&self, process: Process, address: u64, tsc: u64) -> &[u8] {
+        let code = self.mapping(process, address, tsc).and_then(|mapping| {
+            let mapped = self.elf(mapping.file)?.bytes.get(usize::try_from(mapping.file_offset).ok()?..)?;
+            let length = (mapping.addresses.end - mapping.addresses.start).min(mapped.len() as u64);
+            bytes_from(&mapped[..length as usize], mapping.addresses.start, address)
+        });
+        code.unwrap_or_default()
     }
 }

@@ -13,6 +13,8 @@ pub enum Machine {
     Host,
     /// A VM, with the pid of its hypervisor's process if that is known.
     Guest(Option<u32>),
+    /// A guest of a guest.
+    Nested,
 }
 
 /// An address space.
@@ -33,20 +35,20 @@ pub(crate) struct Mapping {
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Change {
+pub(super) enum MappingChange {
     Mapped(Mapping),
     Exec,
     ForkedFrom(u32),
 }
 
-type Changes = [(u64, Change)];
+type Changes = [(u64, MappingChange)];
 
 /// The changes to each address space, with their times as host TSC values.
 #[derive(Default)]
-pub(super) struct Processes(HashMap<Process, Vec<(u64, Change)>>);
+pub(super) struct Processes(HashMap<Process, Vec<(u64, MappingChange)>>);
 
 impl Processes {
-    pub(super) fn add(&mut self, process: Process, tsc: u64, change: Change) {
+    pub(super) fn add(&mut self, process: Process, tsc: u64, change: MappingChange) {
         self.0.entry(process).or_default().push((tsc, change));
     }
 
@@ -78,15 +80,15 @@ impl Processes {
             let mut parent = None;
             for (when, change) in self.split(owner, time).0.iter().rev() {
                 match change {
-                    Change::Mapped(mapping) if mapping.addresses.contains(&address) => {
+                    MappingChange::Mapped(mapping) if mapping.addresses.contains(&address) => {
                         return Some(mapping.within(&clear));
                     }
-                    Change::Mapped(Mapping { addresses, .. }) if addresses.start > address => {
+                    MappingChange::Mapped(Mapping { addresses, .. }) if addresses.start > address => {
                         clear.end = clear.end.min(addresses.start);
                     }
-                    Change::Mapped(mapping) => clear.start = clear.start.max(mapping.addresses.end),
-                    Change::Exec => break,
-                    Change::ForkedFrom(pid) => {
+                    MappingChange::Mapped(mapping) => clear.start = clear.start.max(mapping.addresses.end),
+                    MappingChange::Exec => break,
+                    MappingChange::ForkedFrom(pid) => {
                         parent = Some((Process { pid: Some(*pid), ..owner }, *when));
                         break;
                     }
@@ -97,7 +99,9 @@ impl Processes {
         }
         // The trace's time is that of its last timing packet, so it may still be before the mmap.
         self.split(process, tsc).1.iter().find_map(|(_, change)| match change {
-            Change::Mapped(mapping) if mapping.addresses.contains(&address) => Some(mapping.within(&clear)),
+            MappingChange::Mapped(mapping) if mapping.addresses.contains(&address) => {
+                Some(mapping.within(&clear))
+            }
             _ => None,
         })
     }

@@ -1,13 +1,14 @@
 //! What a recording says about code: mappings, build IDs, changes to the kernel's text, and who ran.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 
 use ptcorr_core::perf_data::{Body, BuildId, Feature, Mmap, RecordKind, Task};
 use ptcorr_core::recording::{Entry, Recording};
 
-use super::processes::{Change, Machine, Mapping, Process, Processes};
-use super::threads::{Seat, Threads};
+use super::guest_processes::GuestProcesses;
+use super::pokes::Pokes;
+use super::processes::{Machine, Mapping, MappingChange, Process, Processes};
 
 /// Where the kernel's text lay.
 #[derive(Clone)]
@@ -35,15 +36,6 @@ pub(crate) struct RunTimeSymbol {
     pub(crate) tsc: Range<u64>,
 }
 
-/// A change to the kernel's code.
-#[derive(Clone)]
-pub(super) struct TextPoke {
-    pub(super) tsc: u64,
-    pub(super) address: u64,
-    pub(super) old: Vec<u8>,
-    pub(super) new: Vec<u8>,
-}
-
 #[derive(Clone, Default)]
 pub(crate) struct KernelRecords {
     pub(super) text: Option<KernelText>,
@@ -52,7 +44,9 @@ pub(crate) struct KernelRecords {
     pub(super) build_id: Option<Vec<u8>>,
     pub(crate) modules: Vec<Module>,
     pub(crate) run_time_symbols: Vec<RunTimeSymbol>,
-    pub(super) pokes: Vec<TextPoke>,
+    pub(super) pokes: Pokes,
+    /// The host TSC of each change to its code or symbols, in order.
+    pub(super) changes: Vec<u64>,
 }
 
 /// A file that something mapped.
@@ -68,11 +62,13 @@ pub(super) struct CodeRecords {
     pub(super) kernels: BTreeMap<Machine, KernelRecords>,
     pub(super) files: Vec<RecordedFile>,
     pub(super) processes: Processes,
-    pub(super) threads: Threads,
+    pub(super) guest_processes: GuestProcesses,
+    /// The host's processes that have a name.
+    pub(super) pids: HashSet<u32>,
 }
 
 #[derive(Default)]
-struct Reader {
+struct CodeRecordReader {
     records: CodeRecords,
     file_indices: HashMap<RecordedFile, usize>,
     build_ids: HashMap<(Machine, Vec<u8>), Vec<u8>>,
@@ -82,22 +78,25 @@ struct Reader {
 
 impl CodeRecords {
     pub(super) fn read(recording: &Recording<'_>) -> Self {
-        let (mut reader, Some(data)) = (Reader::default(), &recording.data) else { return Self::default() };
+        let (mut reader, Some(data)) = (CodeRecordReader::default(), &recording.data) else {
+            return Self::default();
+        };
         for build_id in data.header.feature(Feature::BUILD_ID).iter().flat_map(Feature::build_ids) {
             reader.build_id(&build_id);
         }
         data.entries_of(|kind| kind != RecordKind::SAMPLE).for_each(|entry| reader.visit(recording, &entry));
 
-        let Reader { mut records, build_ids, .. } = reader;
+        let CodeRecordReader { mut records, build_ids, .. } = reader;
         for file in records.files.iter_mut().filter(|file| file.build_id.is_none()) {
             file.build_id = build_ids.get(&(file.machine, file.name.clone())).cloned();
         }
         for kernel in records.kernels.values_mut() {
-            kernel.pokes.sort_by_key(|poke| poke.tsc);
+            kernel.pokes.sort();
+            kernel.changes.sort_unstable();
             kernel.run_time_symbols.sort_by_key(|symbol| symbol.addresses.start);
         }
         records.processes.sort();
-        records.threads.sort();
+        records.guest_processes.sort();
         records
     }
 }
@@ -126,7 +125,7 @@ fn guest(pid: u32) -> Machine {
     Machine::Guest((pid != 0 && pid != u32::MAX).then_some(pid))
 }
 
-impl Reader {
+impl CodeRecordReader {
     fn kernel(&mut self, machine: Machine) -> &mut KernelRecords {
         self.records.kernels.entry(machine).or_default()
     }
@@ -144,10 +143,6 @@ impl Reader {
             None => Machine::Host,
         };
         let process = |task: Task| Process { machine, pid: Some(task.pid) };
-        let seat = match merged {
-            Some((_, vcpu_thread)) => vcpu_thread.map(Seat::Vcpu),
-            None => entry.id.cpu.filter(|_| machine == Machine::Host).map(Seat::Cpu),
-        };
         match body {
             Body::BuildId(build_id) => self.build_id(&build_id),
             Body::Mmap(mmap) if entry.record.mode().is_kernel() => {
@@ -158,28 +153,32 @@ impl Reader {
                 let addresses = mmap.address..mmap.address.saturating_add(mmap.length);
                 let mapping =
                     Mapping { addresses, file_offset: mmap.file_offset, file: self.file(machine, &mmap) };
-                self.records.processes.add(process(mmap.task), tsc, Change::Mapped(mapping));
+                self.records.processes.add(process(mmap.task), tsc, MappingChange::Mapped(mapping));
             }
             Body::Comm(comm) => {
-                self.records.threads.name(machine, comm.task, comm.name);
+                if machine == Machine::Host {
+                    self.records.pids.insert(comm.task.pid);
+                }
                 if comm.exec {
-                    self.records.processes.add(process(comm.task), tsc, Change::Exec);
+                    self.records.processes.add(process(comm.task), tsc, MappingChange::Exec);
                 }
             }
-            Body::Fork { task, parent } => {
-                self.records.threads.fork(machine, task, parent);
-                // A process that was there before the recording has all its mappings listed.
-                if task.pid != parent.pid && time.is_some() {
-                    self.records.processes.add(process(task), tsc, Change::ForkedFrom(parent.pid));
+            // A process that was there before the recording has no time, and all its mappings are listed.
+            Body::Fork { task, parent } if task.pid != parent.pid && time.is_some() => {
+                self.records.processes.add(process(task), tsc, MappingChange::ForkedFrom(parent.pid));
+            }
+            Body::Switch(switch) => {
+                if let Some((_, Some(vcpu_thread))) = merged {
+                    self.records.guest_processes.switched(vcpu_thread, tsc, entry.id.task, &switch);
                 }
             }
-            Body::ItraceStart(task) => self.records.threads.started(seat, tsc, task),
-            Body::Switch(switch) => self.records.threads.switched(seat, tsc, entry.id.task, &switch),
             Body::TextPoke(poke) => {
-                let (address, old, new) = (poke.address, poke.old.to_vec(), poke.new.to_vec());
-                self.kernel(machine).pokes.push(TextPoke { tsc, address, old, new });
+                let kernel = self.kernel(machine);
+                kernel.pokes.add(tsc, &poke);
+                kernel.changes.push(tsc);
             }
             Body::Ksymbol(symbol) => {
+                self.kernel(machine).changes.push(tsc);
                 let symbols = &mut self.records.kernels.entry(machine).or_default().run_time_symbols;
                 if let Some(earlier) = self.registered.remove(&(machine, symbol.address)) {
                     symbols[earlier].tsc.end = tsc;

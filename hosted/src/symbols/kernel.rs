@@ -2,14 +2,14 @@
 
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use super::table::{Function, Table};
+use super::table::{Function, FunctionTable};
 use crate::images::{Images, KERNEL_AREA, Kernel};
 use crate::text::shown;
 
 #[derive(Default)]
 pub(super) struct KernelTables {
-    kallsyms: OnceLock<Table>,
-    vmlinux: OnceLock<Table>,
+    kallsyms: OnceLock<FunctionTable>,
+    vmlinux: OnceLock<FunctionTable>,
     /// The lowest address that only a kernel's own text can have, and that its file lacks; and that file.
     stray: Mutex<Option<(u64, String)>>,
 }
@@ -31,14 +31,14 @@ impl KernelTables {
         }
         let mut source = None;
         if let Some(kallsyms) = kernel.kallsyms(&images.notes) {
-            let table = self.kallsyms.get_or_init(|| Table::of_kallsyms(kallsyms));
+            let table = self.kallsyms.get_or_init(|| FunctionTable::of_kallsyms(kallsyms));
             if let found @ Some(_) = table.find(&kallsyms.text, address, 0) {
                 return found;
             }
             source = Some(&kallsyms.path);
         }
         if let Some(vmlinux) = images.vmlinux(kernel) {
-            let table = self.vmlinux.get_or_init(|| Table::of_elf(&vmlinux.elf));
+            let table = self.vmlinux.get_or_init(|| FunctionTable::of_elf(&vmlinux.elf));
             if vmlinux.elf.has_code_at(address.wrapping_sub(vmlinux.shift)) {
                 return table.find(&table.names, address, vmlinux.shift);
             }

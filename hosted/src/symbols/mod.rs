@@ -25,7 +25,7 @@ pub use name::Symbol;
 pub(crate) use name::readable;
 use ptcorr_core::recording::Recording;
 pub(crate) use table::Function;
-use table::Table;
+use table::FunctionTable;
 
 use crate::images::{ImagePaths, Images, KERNEL_HALF, Machine, Process};
 use crate::input::Input;
@@ -33,8 +33,8 @@ use crate::input::Input;
 /// One for each entry of the same list of the images' catalog.
 struct Tables {
     kernels: Vec<KernelTables>,
-    files: Vec<OnceLock<Table>>,
-    elf_files: Vec<OnceLock<Table>>,
+    files: Vec<OnceLock<FunctionTable>>,
+    elf_files: Vec<OnceLock<FunctionTable>>,
 }
 
 /// Costs nothing until it is asked, and then reads only the files that the answer needs. Threads can share it.
@@ -102,7 +102,7 @@ impl<'a> Symbols<'a> {
         let (catalog, tables) = (self.images.catalog(), self.tables());
         for (placed, table) in catalog.elf_files.iter().zip(&tables.elf_files).rev() {
             if placed.elf.has_code_at(address.wrapping_sub(placed.shift)) {
-                let table = table.get_or_init(|| Table::of_elf(&placed.elf));
+                let table = table.get_or_init(|| FunctionTable::of_elf(&placed.elf));
                 return table.find(&table.names, address, placed.shift);
             }
         }
@@ -126,8 +126,8 @@ impl<'a> Symbols<'a> {
 
     fn in_file(&self, file: usize, address: u64, shift: u64) -> Option<Function<'_>> {
         let table = self.tables().files[file].get_or_init(|| {
-            let separate = self.images.debug_elf(file).as_ref().map(Table::of_elf);
-            let own = || self.images.elf(file).map(Table::of_elf);
+            let separate = self.images.debug_elf(file).as_ref().map(FunctionTable::of_elf);
+            let own = || self.images.elf(file).map(FunctionTable::of_elf);
             separate.filter(|table| !table.is_empty()).or_else(own).unwrap_or_default()
         });
         table.find(&table.names, address, shift)

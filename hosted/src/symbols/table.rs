@@ -8,7 +8,7 @@ use object::{Object, ObjectKind, ObjectSection, ObjectSymbol, SectionKind, Symbo
 use crate::images::{Elf, Kallsyms, PAGE};
 
 #[derive(Clone, Copy)]
-struct Entry {
+struct FunctionEntry {
     start: u64,
     length: u32,
     name_at: u32,
@@ -18,8 +18,8 @@ struct Entry {
 
 /// Holds no names of a kallsyms, which stay in its text.
 #[derive(Default)]
-pub(super) struct Table {
-    entries: Vec<Entry>,
+pub(super) struct FunctionTable {
+    entries: Vec<FunctionEntry>,
     pub(super) names: Vec<u8>,
 }
 
@@ -30,7 +30,6 @@ pub(crate) struct Function<'s> {
     pub(crate) name: &'s [u8],
     pub(crate) addresses: Range<u64>,
     /// It only passes control on: a retpoline, a return thunk, a static call's trampoline or the PLT.
-    #[expect(dead_code, reason = "there are no call stacks yet")]
     pub(crate) is_thunk: bool,
 }
 
@@ -42,7 +41,7 @@ fn is_thunk(name: &[u8]) -> bool {
             .any(|start| name.starts_with(start))
 }
 
-impl Entry {
+impl FunctionEntry {
     fn new(addresses: Range<u64>, name: Range<usize>, is_thunk: bool) -> Self {
         Self {
             start: addresses.start,
@@ -54,7 +53,7 @@ impl Entry {
     }
 }
 
-impl Table {
+impl FunctionTable {
     /// A symbol reaches to the next of its module, or else to the end of its page. Of several names for one
     /// address the last is taken, which is the one that perf shows.
     pub(super) fn of_kallsyms(kallsyms: &Kallsyms) -> Self {
@@ -73,7 +72,7 @@ impl Table {
             };
             let names = || aliases.iter().map(|alias| &kallsyms.text[alias.name()]);
             if !names().all(|name| name == b"_etext" || name == b"_einittext") {
-                entries.push(Entry::new(symbol.address..end, symbol.name(), names().any(is_thunk)));
+                entries.push(FunctionEntry::new(symbol.address..end, symbol.name(), names().any(is_thunk)));
             }
         }
         Self { entries, names: Vec::new() }
@@ -128,7 +127,7 @@ impl Table {
             let name_at = table.names.len();
             table.names.extend_from_slice(name);
             let is_thunk = aliases.iter().any(|alias| is_thunk(alias.2));
-            table.entries.push(Entry::new(start..end, name_at..table.names.len(), is_thunk));
+            table.entries.push(FunctionEntry::new(start..end, name_at..table.names.len(), is_thunk));
         }
         table
     }
