@@ -2276,6 +2276,63 @@ ptcorr_status ptcorr_flow_instruction_length(const uint8_t *bytes,
 ptcorr_status ptcorr_flow_kind_name(uint32_t kind,
                                     const char **name);
 
+/**
+ * The most frames that a `ptcorr_call_stack` holds. Deeper calls belong to the top frame.
+ */
+#define PTCORR_CALL_STACK_FRAMES 200
+
+/**
+ * A symbol holds the branch's target, so `function` is given.
+ */
+#define PTCORR_CALLEE_KNOWN (1 << 0)
+
+/**
+ * The target is that function's first address.
+ */
+#define PTCORR_CALLEE_START (1 << 1)
+
+/**
+ * That function only passes control on, as a retpoline does, and gets no frame.
+ */
+#define PTCORR_CALLEE_THUNK (1 << 2)
+
+/**
+ * A call stack that does not drift over thunks, tail calls, interrupts or `longjmp`.
+ *
+ * Keep one for each thread, and one for each vCPU's guest. It may be moved or copied.
+ */
+typedef struct ptcorr_call_stack {
+    /**
+     * Private.
+     */
+    uint64_t opaque[1280];
+} ptcorr_call_stack;
+
+/**
+ * Makes an empty stack. `size` is `sizeof(ptcorr_call_stack)`.
+ */
+ptcorr_status ptcorr_call_stack_init(struct ptcorr_call_stack *stack, size_t size);
+
+/**
+ * Follows a record. Give a VM entry or exit to the stack that it leads to. A gap empties the stack.
+ *
+ * `callee` has the `PTCORR_CALLEE_*` that hold for the record's target, and `function` is any number that is the
+ * same throughout one function. With no symbols, give 0 for both. `kept` says how many of the outermost frames
+ * stay: the others have returned, and any that lie above them now are new.
+ */
+ptcorr_status ptcorr_call_stack_follow(struct ptcorr_call_stack *stack,
+                                       const struct ptcorr_flow_record *record,
+                                       uint32_t callee,
+                                       uint32_t function,
+                                       size_t *kept);
+
+/**
+ * Gives the address at which a frame's function was entered, or first seen. Frame 0 is the outermost.
+ *
+ * Returns `PTCORR_END` above the top frame.
+ */
+ptcorr_status ptcorr_call_stack_frame(const struct ptcorr_call_stack *stack, size_t index, uint64_t *address);
+
 /* ========================================================================================================
  * 10. The single forward pass.
  * ======================================================================================================== */

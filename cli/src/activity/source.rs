@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use ptcorr_hosted::input::{Input, is_raw_pt, not_a_trace};
 
 use super::Drawn;
@@ -42,6 +42,13 @@ impl SourceArgs {
         ptcorr_hosted::open(self.path())
     }
 
+    /// The same options, for `flow` or for `--calls`.
+    pub(crate) fn following_instructions(&self, follows: bool) -> Self {
+        let mut args = self.clone();
+        args.pt.follows_instructions = follows;
+        args
+    }
+
     /// The same options for another recording. Times on the first one's clock mean nothing there.
     pub(crate) fn with_input(&self, path: &Path) -> Self {
         let mut other = Self { other_input: Some(path.to_owned()), ..self.clone() };
@@ -66,6 +73,11 @@ impl<'a> Source<'a> {
                 not_a_trace(&input.name(), input.bytes())
             );
         };
+        ensure!(
+            !args.pt.follows_instructions,
+            "{} holds pKVM's events, which do not show the code that ran; that takes Intel PT",
+            input.name()
+        );
         Ok(Self::Pkvm(Pkvm::new(input, format, &args.filter)?))
     }
 

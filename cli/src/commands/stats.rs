@@ -25,6 +25,10 @@ pub(crate) struct Args {
     #[arg(long, value_name = "BASELINE")]
     against: Option<PathBuf>,
 
+    /// Also name the host's functions in which each exit reason spends its time. It needs the host's code
+    #[arg(long)]
+    calls: bool,
+
     #[command(flatten)]
     source: SourceArgs,
 }
@@ -36,7 +40,8 @@ fn parse_interval(text: &str) -> Result<u64, String> {
 
 pub(crate) fn run(args: &Args) -> Result<Outcome> {
     let input = args.source.open()?;
-    let source = Source::new(&input, &args.source)?;
+    let source_args = args.source.following_instructions(args.calls);
+    let source = Source::new(&input, &source_args)?;
     let baseline_args = args.against.as_deref().map(|path| args.source.with_input(path));
     let baseline_input = baseline_args.as_ref().map(SourceArgs::open).transpose()?;
     let baseline =

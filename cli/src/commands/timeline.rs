@@ -21,6 +21,10 @@ pub(crate) struct Args {
     #[arg(long)]
     overwrite: bool,
 
+    /// Draw call stacks on each vCPU's track and for each thread of the host. It needs the code that ran
+    #[arg(long)]
+    calls: bool,
+
     #[command(flatten)]
     source: SourceArgs,
 }
@@ -28,7 +32,8 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args) -> Result<Outcome> {
     let input = args.source.open()?;
     let mut file = OutputFile::create(&args.output, &input, args.overwrite)?;
-    let source = Source::new(&input, &args.source)?;
+    let source_args = args.source.following_instructions(args.calls);
+    let source = Source::new(&input, &source_args)?;
     let drawn = source.timeline(BufWriter::with_capacity(1 << 18, &mut file))?;
     file.commit()?;
 

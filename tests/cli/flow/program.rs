@@ -8,6 +8,16 @@ use ptcorr_tests::perf_writer::Fields;
 pub(super) const FUNCTION_BYTES: u64 = 0x40;
 const PAGE: usize = 0x1000;
 
+/// An instruction. A call or jump has 5 bytes.
+pub(super) enum Op {
+    Call(&'static str),
+    Jump(&'static str),
+    Bytes(&'static [u8]),
+}
+
+pub(super) const NOP: Op = Op::Bytes(b"\x90");
+pub(super) const RET: Op = Op::Bytes(b"\xc3");
+
 /// Functions one after the other, filled with INT3.
 #[derive(Clone)]
 pub(super) struct Program {
@@ -30,6 +40,24 @@ impl Program {
 
     pub(super) fn address(&self, name: &str) -> u64 {
         self.base + self.names.iter().position(|own| *own == name).unwrap() as u64 * FUNCTION_BYTES
+    }
+
+    /// Writes a function from an offset on.
+    pub(super) fn put(&mut self, name: &str, offset: u64, instructions: &[Op]) {
+        let mut at = self.address(name) + offset;
+        for instruction in instructions {
+            let relative = |opcode, target| {
+                let distance = self.address(target).wrapping_sub(at + 5) as u32;
+                [&[opcode][..], &distance.to_le_bytes()].concat()
+            };
+            let bytes = match *instruction {
+                Op::Call(target) => relative(0xe8, target),
+                Op::Jump(target) => relative(0xe9, target),
+                Op::Bytes(bytes) => bytes.to_vec(),
+            };
+            self.code[(at - self.base) as usize..][..bytes.len()].copy_from_slice(&bytes);
+            at += bytes.len() as u64;
+        }
     }
 
     pub(super) fn end(&self) -> u64 {

@@ -8,6 +8,7 @@ const MMAP: u32 = 1;
 const FORK: u32 = 7;
 const MMAP2: u32 = 10;
 const KSYMBOL: u32 = 17;
+const TEXT_POKE: u32 = 20;
 const HEADER_BUILD_ID: u32 = 67;
 const KERNEL: u16 = 1;
 const USER: u16 = 2;
@@ -84,6 +85,17 @@ impl Sideband {
 
     pub(super) fn exec(&mut self, pid: u32, tsc: u64) {
         self.record(kind::COMM, USER | EXEC, self.fields().u32(pid).u32(pid).name(b"new"), pid, tsc);
+    }
+
+    pub(super) fn text_poke(&mut self, tsc: u64, address: u64, old: &[u8], new: &[u8]) {
+        let mut body =
+            self.fields().u64(address).u16(old.len() as u16).u16(new.len() as u16).raw(old).raw(new);
+        body.bytes.resize(body.bytes.len().next_multiple_of(8), 0);
+        self.record(TEXT_POKE, KERNEL, body, 0, tsc);
+    }
+
+    pub(super) fn guest_switch(&mut self, tsc: u64, pid: u32) {
+        self.record(kind::SWITCH, KERNEL, self.fields(), pid, tsc);
     }
 
     pub(super) fn ksymbol(&mut self, tsc: u64, address: u64, name: &str, removed: bool) {

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use prost::encoding::{bytes, uint64};
+use prost::encoding::{WireType, bytes, uint64};
 use prost::{Message, Oneof};
 use ptcorr_core::guests::Interval;
 use ptcorr_core::pkvm::{Body, Kind};
@@ -27,10 +27,26 @@ struct TracePacket {
     trusted_packet_sequence_id: u32,
     #[prost(message, optional, tag = "11")]
     track_event: Option<TrackEvent>,
+    #[prost(message, optional, tag = "12")]
+    interned_data: Option<InternedData>,
     #[prost(uint32, tag = "13")]
     sequence_flags: u32,
     #[prost(message, optional, tag = "60")]
     track_descriptor: Option<TrackDescriptor>,
+}
+
+#[derive(Message)]
+struct InternedData {
+    #[prost(message, optional, tag = "2")]
+    event_name: Option<EventName>,
+}
+
+#[derive(Message)]
+struct EventName {
+    #[prost(uint64, tag = "1")]
+    iid: u64,
+    #[prost(string, tag = "2")]
+    name: String,
 }
 
 #[derive(Message)]
@@ -105,15 +121,20 @@ impl Track {
     }
 }
 
+/// A name that has been written once, for many slices.
+#[derive(Clone, Copy)]
+pub(crate) struct InternedName(u64);
+
 pub(crate) struct Writer<W> {
     out: W,
     tracks: u64,
+    names: u64,
     buffer: Vec<u8>,
 }
 
 impl<W: Write> Writer<W> {
     pub(crate) fn new(out: W) -> io::Result<Self> {
-        let mut writer = Self { out, tracks: 0, buffer: Vec::new() };
+        let mut writer = Self { out, tracks: 0, names: 0, buffer: Vec::new() };
         writer.packet(TracePacket { sequence_flags: STATE_CLEARED, ..Default::default() })?;
         Ok(writer)
     }
@@ -156,6 +177,39 @@ impl<W: Write> Writer<W> {
         self.event(span_ns.end, track.event(SLICE_END, ""))
     }
 
+    pub(crate) fn intern(&mut self, name: &str) -> io::Result<InternedName> {
+        self.names += 1;
+        let event_name = Some(EventName { iid: self.names, name: name.to_owned() });
+        self.packet(TracePacket { interned_data: Some(InternedData { event_name }), ..Default::default() })?;
+        Ok(InternedName(self.names))
+    }
+
+    /// Begins a slice inside those of its track that have not ended.
+    pub(crate) fn begin(
+        &mut self,
+        track: Track,
+        time_ns: u64,
+        name: &str,
+        debug_annotations: Vec<Annotation>,
+    ) -> io::Result<()> {
+        self.event(time_ns, TrackEvent { debug_annotations, ..track.event(SLICE_BEGIN, name) })
+    }
+
+    #[inline]
+    pub(crate) fn begin_interned(
+        &mut self,
+        track: Track,
+        time_ns: u64,
+        name: InternedName,
+    ) -> io::Result<()> {
+        self.out.write_all(ShortPacket::new(time_ns, SLICE_BEGIN, track, Some(name)).bytes())
+    }
+
+    #[inline]
+    pub(crate) fn end(&mut self, track: Track, time_ns: u64) -> io::Result<()> {
+        self.out.write_all(ShortPacket::new(time_ns, SLICE_END, track, None).bytes())
+    }
+
     pub(crate) fn instant(&mut self, track: Track, time_ns: u64, name: &str) -> io::Result<()> {
         self.event(time_ns, track.event(INSTANT, name))
     }
@@ -184,6 +238,59 @@ impl<W: Write> Writer<W> {
         let packet = TracePacket { trusted_packet_sequence_id: SEQUENCE, ..packet };
         prost::encoding::message::encode(1, &packet, &mut self.buffer);
         self.out.write_all(&self.buffer)
+    }
+}
+
+/// The [`TracePacket`] of a slice's beginning or end. A call timeline has millions, and to encode them as
+/// messages takes longer than all the decoding. Each tag and length fits one byte.
+struct ShortPacket {
+    bytes: [u8; 64],
+    len: usize,
+}
+
+impl ShortPacket {
+    #[inline(always)]
+    fn new(time_ns: u64, kind: i32, track: Track, name: Option<InternedName>) -> Self {
+        let mut this = Self { bytes: [0; 64], len: 0 };
+        let packet = this.open(1);
+        this.number(8, time_ns);
+        this.number(10, SEQUENCE.into());
+        let event = this.open(11);
+        this.number(9, kind as u64);
+        name.into_iter().for_each(|name| this.number(10, name.0));
+        this.number(11, track.0);
+        for start in [event, packet] {
+            this.bytes[start - 1] = (this.len - start) as u8;
+        }
+        this
+    }
+
+    #[inline(always)]
+    fn push(&mut self, byte: u8) {
+        self.bytes[self.len % 64] = byte;
+        self.len += 1;
+    }
+
+    /// Starts a message, and gives the offset of its contents.
+    #[inline(always)]
+    fn open(&mut self, field: u8) -> usize {
+        self.push(field << 3 | WireType::LengthDelimited as u8);
+        self.push(0);
+        self.len
+    }
+
+    #[inline(always)]
+    fn number(&mut self, field: u8, mut value: u64) {
+        self.push(field << 3 | WireType::Varint as u8);
+        while value >= 0x80 {
+            self.push(value as u8 | 0x80);
+            value >>= 7;
+        }
+        self.push(value as u8);
+    }
+
+    fn bytes(&self) -> &[u8] {
+        &self.bytes[..self.len]
     }
 }
 

@@ -1,5 +1,6 @@
 //! VM activity, from Intel PT or KVM's tracepoints: the selecting and showing of core's model of guests.
 
+pub(crate) mod calls;
 mod events;
 mod holders;
 mod names;
@@ -8,6 +9,7 @@ mod report;
 mod slices;
 mod source;
 mod stats;
+mod symbol_args;
 mod time_base;
 mod timeline;
 

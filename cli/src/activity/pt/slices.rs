@@ -61,6 +61,11 @@ impl<'a> Slices<'a> {
         all.filter_map(|(name, value)| Some(Annotation::new(name, value?))).collect()
     }
 
+    pub(super) fn exit_annotations(&self, exit: &Exit) -> Vec<Annotation> {
+        let values = self.exit_values(exit).into_iter();
+        values.filter_map(|(name, value)| Some(Annotation::new(name, value?))).collect()
+    }
+
     fn exit_of(&self, span: &Span) -> Option<Exit> {
         self.source.guests.exit(span.exit?)
     }

@@ -1,5 +1,7 @@
 //! A recording's guests, and the part of them that the user selects.
 
+use std::num::NonZeroUsize;
+
 use anyhow::{Result, bail, ensure};
 use ptcorr_core::guests::{Basis, Gaps, Guests, Interval, MAX_VCPUS, Vcpu};
 use ptcorr_core::recording::{Correlated, Owner};
@@ -8,10 +10,10 @@ use ptcorr_hosted::saved::SavedVms;
 use ptcorr_hosted::symbols::Symbols;
 
 use super::names::{Names, listed};
+use super::symbol_args::SymbolArgs;
 use super::time_base::TimeBase;
 use crate::activity::filter::{Filter, GuestId};
 use crate::args::CorrelationArgs;
-use crate::commands::flow::SymbolArgs;
 use crate::outcome::Outcome;
 
 #[derive(clap::Args, Clone)]
@@ -26,6 +28,10 @@ pub(crate) struct Options {
 
     #[command(flatten)]
     pub(crate) symbols: SymbolArgs,
+
+    /// Instructions are to be followed, so times must be the trace's even if it shows no guest.
+    #[arg(skip)]
+    pub(crate) follows_instructions: bool,
 }
 
 fn parse_mhz(text: &str) -> Result<u32, String> {
@@ -39,6 +45,8 @@ pub(crate) struct Pt<'a> {
     pub(crate) guests: Guests<'a>,
     pub(crate) symbols: Symbols<'a>,
     pub(crate) filter: &'a Filter,
+    pub(crate) follows_instructions: bool,
+    pub(crate) threads: Option<NonZeroUsize>,
     pub(crate) time_base: TimeBase,
     /// In the model's ticks.
     pub(crate) window: Interval,
@@ -51,7 +59,11 @@ pub(crate) struct Pt<'a> {
 
 impl<'a> Pt<'a> {
     pub(crate) fn new(input: &'a Input, options: &Options, filter: &'a Filter) -> Result<Self> {
-        let (correlated, guests) = input.correlated_guests(&options.correlation.options())?;
+        let (correlated, guests) = if options.follows_instructions {
+            input.traced_guests(&options.correlation.options())?
+        } else {
+            input.correlated_guests(&options.correlation.options())?
+        };
         let time_base = match (guests.basis(), correlated.recording.time_conv, options.tsc_khz) {
             (Basis::Tracepoints, ..) => TimeBase::Nanoseconds,
             (_, Some(conversion), _) => TimeBase::Perf(conversion),
@@ -69,6 +81,8 @@ impl<'a> Pt<'a> {
             window: time_base.window(filter, guests.extent())?,
             names: Names::new(&guests, &saved),
             selected: Vec::new(),
+            follows_instructions: options.follows_instructions,
+            threads: options.correlation.threads,
             input,
             correlated,
             guests,

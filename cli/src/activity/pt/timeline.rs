@@ -1,6 +1,6 @@
 //! `timeline` for VMs: a track for each vCPU below its VM, and for each CPU its vCPUs and its tasks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
 use std::io::Write;
 
@@ -10,6 +10,7 @@ use ptcorr_core::recording::Owner;
 use ptcorr_core::vmx::Kind;
 use ptcorr_hosted::text::Escaped;
 
+use super::calls::CallTracks;
 use super::slices::Slices;
 use super::source::Pt;
 use crate::activity::Drawn;
@@ -21,6 +22,8 @@ struct Painter<'a, W> {
     slices: Slices<'a>,
     writer: Writer<W>,
     root: Track,
+    /// With `--calls`, the tracks that are left to the call stacks.
+    vcpu_tracks: HashMap<usize, Track>,
     drawn: u64,
 }
 
@@ -36,13 +39,15 @@ pub(crate) fn timeline(source: &Pt<'_>, out: impl Write) -> Result<Drawn> {
     source.require_all_vcpus()?;
     let mut writer = Writer::new(out)?;
     let root = writer.track(None, "Virtualization", 0)?;
-    let mut painter = Painter { source, slices: Slices::new(source), writer, root, drawn: 0 };
+    let mut painter =
+        Painter { source, slices: Slices::new(source), writer, root, vcpu_tracks: HashMap::new(), drawn: 0 };
     let on_cpus = painter.draw_vms()?;
     painter.draw_cpus(on_cpus)?;
     painter.draw_tasks()?;
+    let mut notes = if source.follows_instructions { painter.draw_calls()? } else { Vec::new() };
     painter.writer.finish()?;
 
-    let mut notes = source.notes();
+    notes.extend(source.notes());
     if source.time_base.unit() == Unit::Ticks {
         notes.push("a TSC tick is drawn as a nanosecond; give --tsc-mhz for true times".to_owned());
     }
@@ -61,9 +66,12 @@ impl<W: Write> Painter<'_, W> {
             let group = self.writer.track(Some(self.root), &source.vm_title(index), vm.number)?;
             for vcpu in vcpus {
                 let track = self.writer.track(Some(group), &source.label(vcpu), vcpu as u32)?;
+                self.vcpu_tracks.insert(vcpu, track);
                 for part in self.parts_of(vcpu) {
-                    self.draw(track, &self.slices.name(&part.span), &part)?;
-                    self.drawn += 1;
+                    if !source.follows_instructions {
+                        self.draw(track, &self.slices.name(&part.span), &part)?;
+                        self.drawn += 1;
+                    }
                     if !matches!(part.span.activity, Activity::SwitchedOut(_)) {
                         // The arrows between CPUs are a chain of their own.
                         let link = part.link.map(|link| link + 1);
@@ -73,6 +81,15 @@ impl<W: Write> Painter<'_, W> {
             }
         }
         Ok(on_cpus)
+    }
+
+    fn draw_calls(&mut self) -> Result<Vec<String>> {
+        let Self { source, slices, writer, root, vcpu_tracks, .. } = self;
+        let annotate = &|exit: &_| slices.exit_annotations(exit);
+        let Drawn { slices, notes } =
+            CallTracks { source, writer, root: *root, vcpu_tracks, annotate }.draw()?;
+        self.drawn += slices;
+        Ok(notes)
     }
 
     /// The selected spans of a vCPU that are drawn.

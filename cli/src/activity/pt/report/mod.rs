@@ -29,6 +29,7 @@ use self::intervals::IntervalReport;
 use self::stalls::StallReport;
 pub(crate) use self::tallies::Request;
 use self::tallies::Tallies;
+use super::calls::HostFunctions;
 use super::source::Pt;
 use crate::activity::layout::Unit;
 
@@ -48,6 +49,8 @@ pub(super) struct Report {
     vms: Vec<VmReport>,
     /// Of all VMs together.
     reasons: Vec<ReasonReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host_functions: Option<HostFunctions>,
     stalls: Vec<StallReport>,
     host: Option<HostReport>,
     switch_records: Option<SwitchReport>,
@@ -113,6 +116,10 @@ impl Report {
             against,
             vms,
             reasons,
+            host_functions: source
+                .follows_instructions
+                .then(|| HostFunctions::find(source, request.top))
+                .transpose()?,
             stalls: tallies.stalls(&all),
             host: tallies.host(),
             switch_records,
@@ -128,6 +135,7 @@ impl Report {
 
     fn notes(&self, source: &Pt<'_>, baseline: Option<&Pt<'_>>) -> Vec<String> {
         let mut notes = source.notes();
+        notes.extend(self.host_functions.iter().flat_map(|functions| functions.notes.clone()));
         if !self.vms.is_empty() && self.unit == Unit::Ticks {
             notes.push("times are in TSC ticks; give --tsc-mhz for seconds and rates".into());
         }

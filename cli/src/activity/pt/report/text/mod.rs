@@ -21,6 +21,9 @@ impl Report {
         if !self.vms.is_empty() {
             self.write_overview(out)?;
         }
+        if let Some(functions) = &self.host_functions {
+            functions.write(out)?;
+        }
         for vm in &self.vms {
             self.write_vm(vm, each, out)?;
         }

@@ -113,40 +113,4 @@ impl SymbolArgs {
             raw_files: self.raw.clone(),
         }
     }
-
-    /// The options as they were given, for a command to paste. They are not quoted yet.
-    pub(crate) fn words(&self) -> Vec<OsString> {
-        let mut words = Vec::new();
-        let mut add = |option: &str, before: String, path: &PathBuf, after: String| {
-            let value = OsString::from_iter([before.as_ref(), path.as_os_str(), after.as_ref()]);
-            if value.as_bytes().starts_with(b"-") {
-                words.push(OsString::from_iter([option.as_ref(), "=".as_ref(), value.as_os_str()]));
-            } else {
-                words.extend([option.into(), value]);
-            }
-        };
-        for (pid, path) in &self.guest_kernel {
-            add("--guest-kernel", pid.map(|pid| format!("{pid}=")).unwrap_or_default(), path, String::new());
-        }
-        for (option, path) in [
-            ("--vmlinux", &self.vmlinux),
-            ("--kallsyms", &self.kallsyms),
-            ("--guestkallsyms", &self.guestkallsyms),
-            ("--guestmodules", &self.guestmodules),
-            ("--guestvmlinux", &self.guestvmlinux),
-            ("--guestmount", &self.guestmount),
-            ("--symfs", &self.symfs),
-            ("--buildid-dir", &self.buildid_dir),
-        ] {
-            path.iter().for_each(|path| add(option, String::new(), path, String::new()));
-        }
-        for (path, base) in &self.elf {
-            add("--elf", String::new(), path, base.map(|base| format!(":{base:#x}")).unwrap_or_default());
-        }
-        for (path, address) in &self.raw {
-            add("--raw", String::new(), path, format!(":{address:#x}"));
-        }
-        words.extend(self.guest_code.then(|| "--guest-code".into()));
-        words
-    }
 }
