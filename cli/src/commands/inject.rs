@@ -22,26 +22,26 @@ pub(crate) struct Args {
     input: PathBuf,
     /// `[dry-run] [OFFSET[:VMCS[,VMCS]...]]...`
     #[arg(long, value_name = "OPTS", required = true, num_args = 0..=1, require_equals = true)]
-    #[arg(default_missing_value = "", value_parser = parse_request)]
-    vm_time_correlation: Request,
+    #[arg(default_missing_value = "", value_parser = parse_perf_options)]
+    vm_time_correlation: PerfOptions,
     /// Allow FILE to be changed; an undo file is saved beside it
     #[arg(short, long)]
     force: bool,
 }
 
 #[derive(Clone)]
-struct Request {
+struct PerfOptions {
     dry_run: bool,
     offsets: Offsets,
 }
 
-fn parse_request(text: &str) -> Result<Request, String> {
+fn parse_perf_options(text: &str) -> Result<PerfOptions, String> {
     let offsets = text.trim_start().strip_prefix("dry-run");
-    Ok(Request { dry_run: offsets.is_some(), offsets: parse_offsets(offsets.unwrap_or(text))? })
+    Ok(PerfOptions { dry_run: offsets.is_some(), offsets: parse_offsets(offsets.unwrap_or(text))? })
 }
 
 pub(crate) fn run(args: &Args) -> Result<Outcome> {
-    let Request { dry_run, offsets } = &args.vm_time_correlation;
+    let PerfOptions { dry_run, offsets } = &args.vm_time_correlation;
     let correlation = CorrelationArgs { offsets: vec![offsets.clone()], ..CorrelationArgs::default() };
     let options = correlation.options();
     let (mut lines, outcome, undo_file) = if *dry_run {

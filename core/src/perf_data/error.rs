@@ -17,8 +17,7 @@ pub enum ErrorKind {
     BadHeader,
     /// A `perf_event_attr` has an impossible size.
     BadAttr,
-    /// There are more than [`MAX_EVENTS`](super::MAX_EVENTS) events or
-    /// [`MAX_EVENT_IDS`](super::MAX_EVENT_IDS) IDs.
+    /// There are more than 65,536 events, or 2,097,152 IDs over all events.
     TooManyEvents,
     /// The bytes end inside a record.
     CutRecord,

@@ -9,9 +9,9 @@ use super::record::{Record, RecordKind, Records};
 use super::time::TimeConv;
 
 /// The most events that a recording may have.
-pub const MAX_EVENTS: usize = 1 << 16;
+const MAX_EVENTS: usize = 1 << 16;
 /// The most IDs that its events may have together.
-pub const MAX_EVENT_IDS: usize = 1 << 21;
+const MAX_EVENT_IDS: usize = 1 << 21;
 
 const PIPE_HEADER_SIZE: u64 = 16;
 const HEADER_SIZE_WITHOUT_FEATURES: u64 = 72;

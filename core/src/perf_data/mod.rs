@@ -41,7 +41,7 @@ pub use code::{BuildId, Ksymbol, Mmap, TextPoke};
 pub use cs_etm::{CsEtmInfo, EtmKind, EtmSource, HardwareId};
 pub use error::{Error, ErrorKind};
 pub use feature::{CpuModel, Feature};
-pub use file::{Completeness, Events, File, MAX_EVENT_IDS, MAX_EVENTS};
+pub use file::{Completeness, Events, File};
 pub use intel_pt::{PtConfig, PtInfo};
 pub use record::{Mode, Record, RecordKind, Records};
 pub use registers::{Arch, Registers};

@@ -1,6 +1,6 @@
 //! A recording with its guests' clocks solved.
 
-use super::stamps::{self, Harvest, Progress};
+use super::stamps::{self, Harvest, ScanProgress};
 use super::{Error, Owner, Part, Place, Queue, Recording};
 use crate::correlate::{self, ClockSlot, GivenOffset, Patch, Solution, Summary};
 use crate::packet::{Damage, Fault, find_psb};
@@ -47,7 +47,7 @@ impl<'a> Correlated<'a> {
         mut recording: Recording<'a>,
         given: &'a [GivenOffset],
         room: &impl Room<'a>,
-        mut on_progress: impl FnMut(Progress),
+        mut on_progress: impl FnMut(ScanProgress),
     ) -> Result<Self, Error> {
         if recording.check_intel_pt().is_err() {
             recording.end = 0;

@@ -22,5 +22,5 @@ pub use open::{Recording, TraceKind};
 pub use queue::{Owner, Part, Place, Queue};
 pub use records::{Entry, PerfData, Section, Shortfall};
 pub use size::bytes_to_correlate;
-pub use stamps::Progress;
+pub use stamps::ScanProgress;
 pub use survey::Losses;

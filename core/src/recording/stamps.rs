@@ -37,7 +37,7 @@ pub(super) const MAX_DAMAGE_LISTED: usize = 1000;
 /// How far a scan has come. A quick scan that leaves doubt is followed by one that walks every packet.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub struct Progress {
+pub struct ScanProgress {
     /// It walks every packet.
     pub verifying: bool,
     /// The bytes that it has passed.
@@ -59,7 +59,7 @@ pub(super) struct Harvest<'a> {
 }
 
 #[derive(Default)]
-pub(super) struct Job<'a> {
+pub(super) struct ScanJob<'a> {
     positions: Range<u64>,
     found: Harvest<'a>,
 }
@@ -69,8 +69,8 @@ fn job_count(end: u64, threads: usize) -> usize {
     usize::try_from(end.div_ceil(JOB_BYTES)).map_or(wanted, |pieces| pieces.min(wanted))
 }
 
-pub(super) fn lend_jobs<'a>(end: u64, room: &impl Room<'a>) -> Result<&'a mut [Job<'a>], NoRoom> {
-    room.lend_with(job_count(end, room.threads()), |_| Job::default())
+pub(super) fn lend_jobs<'a>(end: u64, room: &impl Room<'a>) -> Result<&'a mut [ScanJob<'a>], NoRoom> {
+    room.lend_with(job_count(end, room.threads()), |_| ScanJob::default())
 }
 
 /// The most room that scanning takes, for at most so many positions and stamps.
@@ -79,7 +79,7 @@ pub(super) fn bytes_for_scan(end: u64, stamps: usize, threads: usize) -> usize {
     let lists = List::<Stamp>::bytes_for(0) + List::<Damage>::bytes_for(MAX_DAMAGE_LISTED);
     let stamps = stamps.min(MAX_STAMPS);
     [
-        bytes_for::<Job<'_>>(jobs),
+        bytes_for::<ScanJob<'_>>(jobs),
         lists.saturating_mul(jobs + 1),
         List::<Stamp>::bytes_for(stamps.min(jobs.saturating_mul(MAX_JOB_STAMPS))),
         List::<Stamp>::bytes_for(stamps),
@@ -94,21 +94,21 @@ impl<'a> Harvest<'a> {
         &mut self,
         recording: &Recording<'a>,
         wants_stamps: bool,
-        jobs: &mut [Job<'a>],
+        jobs: &mut [ScanJob<'a>],
         room: &impl Room<'a>,
-        on_progress: &mut dyn FnMut(Progress),
+        on_progress: &mut dyn FnMut(ScanProgress),
     ) -> Result<(), Error> {
         let (config, total) = (&recording.config, recording.end);
         let limit = if wants_stamps { MAX_STAMPS } else { 0 };
         self.clear();
         let mut done = 0;
         while done < total && !jobs.is_empty() {
-            on_progress(Progress { verifying: config.verify, done, total });
+            on_progress(ScanProgress { verifying: config.verify, done, total });
             for job in jobs.iter_mut() {
                 job.positions = done..total.min(done + JOB_BYTES);
                 done = job.positions.end;
             }
-            room.share(jobs, |Job { positions, found }| {
+            room.share(jobs, |ScanJob { positions, found }| {
                 found.clear();
                 found.scan(config, recording, positions.clone(), limit.min(MAX_JOB_STAMPS), room);
             });
@@ -126,7 +126,7 @@ impl<'a> Harvest<'a> {
                 let reserved = self.stamps.reserve(room, expected, Stamp::EMPTY);
                 reserved.or_else(|_| self.stamps.reserve(room, count, Stamp::EMPTY))?;
             }
-            for Job { positions, found } in jobs.iter() {
+            for ScanJob { positions, found } in jobs.iter() {
                 if found.is_out_of_room || found.stamp_count > found.stamps.len() {
                     self.scan(config, recording, positions.clone(), limit, room);
                 } else {

@@ -35,7 +35,7 @@ impl Input {
         let room = self.room(options.threads);
         let mut bar = None;
         let mut shown = 0;
-        let show = |progress: ptcorr_core::recording::Progress| {
+        let show = |progress: ptcorr_core::recording::ScanProgress| {
             if progress.done == 0 {
                 let task = if progress.verifying { "Verifying" } else { "Scanning" };
                 (bar, shown) = (options.progress.map(|start| start(task, progress.total)), 0);

@@ -36,13 +36,13 @@ fn record_file_number(name: &OsStr) -> Option<u32> {
 
 /// What the files are opened for.
 #[derive(Clone, Copy, Eq, PartialEq)]
-pub(crate) enum Access {
+pub(crate) enum Purpose {
     /// Reading, beside other readers.
-    Shared,
+    Read,
     /// Reading bytes that have no mark to know them by, so that a stream of any length is taken.
-    Dump,
+    ReadDump,
     /// Writing, with nobody else at them.
-    Exclusive,
+    Change,
 }
 
 /// One mapped file of an [`Input`].
@@ -91,10 +91,11 @@ pub struct Input {
 
 impl Input {
     /// Opens without regard to any undo file.
-    pub(crate) fn open_for(path: &Path, access: Access) -> Result<Self> {
+    pub(crate) fn open_for(path: &Path, purpose: Purpose) -> Result<Self> {
         let mut input = Self::empty(path);
-        let verb = if access != Access::Exclusive { "read" } else { "change" };
-        let opened = if path == Path::new("-") { input.open_stdin(access) } else { input.open_path(access) };
+        let verb = if purpose != Purpose::Change { "read" } else { "change" };
+        let opened =
+            if path == Path::new("-") { input.open_stdin(purpose) } else { input.open_path(purpose) };
         opened.with_context(|| format!("cannot {verb} {}", input.name()))?;
         ensure!(
             !input.bytes().is_empty(),
@@ -118,9 +119,9 @@ impl Input {
         }
     }
 
-    fn open_stdin(&mut self, access: Access) -> Result<()> {
+    fn open_stdin(&mut self, purpose: Purpose) -> Result<()> {
         ensure!(
-            access != Access::Exclusive,
+            purpose != Purpose::Change,
             "it is a stream; save it to a file first, or write a copy with -o"
         );
         ensure!(!io::stdin().is_terminal(), "it is a terminal; pipe a recording in, or name a file");
@@ -128,18 +129,18 @@ impl Input {
         let metadata = handle.metadata()?;
         if metadata.is_file() && metadata.len() > 0 && handle.stream_position()? == 0 {
             self.location = fs::canonicalize("/dev/stdin").ok();
-            return self.add_file(PathBuf::new(), handle, access);
+            return self.add_file(PathBuf::new(), handle, purpose);
         }
-        self.add_stream(handle, &metadata, access)
+        self.add_stream(handle, &metadata, purpose)
     }
 
-    fn open_path(&mut self, access: Access) -> Result<()> {
+    fn open_path(&mut self, purpose: Purpose) -> Result<()> {
         let metadata = fs::metadata(&self.path).map_err(with_advice)?;
         // A trace_pipe passes for an empty file.
-        let may_be_live = metadata.len() == 0 && access != Access::Exclusive;
+        let may_be_live = metadata.len() == 0 && purpose != Purpose::Change;
         if !metadata.is_dir() && (!metadata.is_file() || may_be_live) {
-            ensure!(access != Access::Exclusive, "it is not a regular file; write a copy with -o");
-            return self.add_stream(File::open(&self.path).map_err(with_advice)?, &metadata, access);
+            ensure!(purpose != Purpose::Change, "it is not a regular file; write a copy with -o");
+            return self.add_stream(File::open(&self.path).map_err(with_advice)?, &metadata, purpose);
         }
         // A file that was unlinked but is still open, as /dev/fd/N, lies nowhere.
         self.location = fs::canonicalize(&self.path).ok();
@@ -147,19 +148,19 @@ impl Input {
         let names = if self.is_folder { folder_files(&self.path)? } else { vec![PathBuf::new()] };
         for name in names {
             let path = if self.is_folder { self.path.join(&name) } else { self.path.clone() };
-            let handle = File::options().read(true).write(access == Access::Exclusive).open(path);
-            self.add_file(name, handle.map_err(with_advice)?, access)?;
+            let handle = File::options().read(true).write(purpose == Purpose::Change).open(path);
+            self.add_file(name, handle.map_err(with_advice)?, purpose)?;
         }
         Ok(())
     }
 
-    fn add_file(&mut self, name: PathBuf, handle: File, access: Access) -> Result<()> {
-        lock(&handle, access)?;
+    fn add_file(&mut self, name: PathBuf, handle: File, purpose: Purpose) -> Result<()> {
+        lock(&handle, purpose)?;
         self.files.push(InputFile::new(name, handle)?);
         Ok(())
     }
 
-    fn add_stream(&mut self, stream: File, metadata: &Metadata, access: Access) -> Result<()> {
+    fn add_stream(&mut self, stream: File, metadata: &Metadata, purpose: Purpose) -> Result<()> {
         let kind = metadata.file_type();
         // A device such as /dev/zero would fill the disk.
         ensure!(
@@ -175,7 +176,7 @@ impl Input {
             let mut probe = (&stream).take(RAW_PROBE_BYTES.saturating_sub(head.len()) as u64);
             spool.append_stream(&mut probe)?;
             ensure!(
-                probe.limit() > 0 || access == Access::Dump || may_be_trace(&spool.map()?),
+                probe.limit() > 0 || purpose == Purpose::ReadDump || may_be_trace(&spool.map()?),
                 "it is not a trace: its first {} MiB have neither a perf.data header nor an Intel PT sync point \
                  (PSB), which is the limit for a stream; save it to a file first",
                 RAW_PROBE_BYTES >> 20
@@ -284,18 +285,18 @@ fn allow_open_files(count: u64) {
     }
 }
 
-fn lock(handle: &File, access: Access) -> Result<()> {
-    let locked = if access != Access::Exclusive { handle.try_lock_shared() } else { handle.try_lock() };
-    match (locked, access) {
+fn lock(handle: &File, purpose: Purpose) -> Result<()> {
+    let locked = if purpose != Purpose::Change { handle.try_lock_shared() } else { handle.try_lock() };
+    match (locked, purpose) {
         // Where there are no locks there are no in-place runs either, so reading is safe.
-        (Ok(()), _) | (Err(TryLockError::Error(_)), Access::Shared | Access::Dump) => Ok(()),
-        (Err(TryLockError::WouldBlock), Access::Shared | Access::Dump) => {
+        (Ok(()), _) | (Err(TryLockError::Error(_)), Purpose::Read | Purpose::ReadDump) => Ok(()),
+        (Err(TryLockError::WouldBlock), Purpose::Read | Purpose::ReadDump) => {
             bail!("another process has locked it to change it; try again when that has finished")
         }
-        (Err(TryLockError::WouldBlock), Access::Exclusive) => {
+        (Err(TryLockError::WouldBlock), Purpose::Change) => {
             bail!("another process has locked it and is using it; try again when that has finished")
         }
-        (Err(TryLockError::Error(error)), Access::Exclusive) => {
+        (Err(TryLockError::Error(error)), Purpose::Change) => {
             bail!("its file system gives no lock ({error}); write a copy with -o")
         }
     }

@@ -18,7 +18,7 @@ mod spool;
 mod survey;
 
 pub use explain::{blind_spots, cut};
-pub(crate) use files::Access;
+pub(crate) use files::Purpose;
 pub use files::{Input, InputFile, MAIN_FILE, is_record_file};
 pub use format::{is_raw_pt, not_a_trace};
 pub use live::is_pkvm_text;

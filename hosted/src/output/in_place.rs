@@ -17,12 +17,12 @@ use super::journal::{self, Applied, Direction};
 use super::undo_file::{UndoFile, undo_path};
 use super::way_back::{WayBack, remove_undo_file};
 use super::{Edit, OutputFile, edit, exclusive, write_error};
-use crate::input::{Access, Input, MAIN_FILE};
+use crate::input::{Input, MAIN_FILE, Purpose};
 use crate::text::shown;
 
 /// Locks the recording, and says where its undo file belongs.
 fn open_exclusively(path: &Path) -> Result<(Input, PathBuf)> {
-    let input = Input::open_for(path, Access::Exclusive)?;
+    let input = Input::open_for(path, Purpose::Change)?;
     let location = input.location().with_context(|| format!("{} lies in no folder", input.name()))?;
     let is_part_of_folder = !input.is_folder()
         && location.ends_with(MAIN_FILE)

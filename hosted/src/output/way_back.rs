@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use super::destination::sync_folder;
 use super::journal::{self, Applied, Direction};
 use super::undo_file::{UndoFile, undo_path};
-use crate::input::{Access, Input, MAIN_FILE};
+use crate::input::{Input, MAIN_FILE, Purpose};
 use crate::text::shown;
 
 /// Fails if an in-place run stopped part way through the input, which then mixes two kinds of time.
@@ -20,7 +20,7 @@ pub(crate) fn refuse_if_interrupted(input: &Input) -> Result<()> {
     if let Some(folder) = location.parent().filter(|_| location.ends_with(MAIN_FILE))
         && unfinished(folder).is_some()
     {
-        refuse_if_interrupted(&Input::open_for(folder, Access::Shared)?)?;
+        refuse_if_interrupted(&Input::open_for(folder, Purpose::Read)?)?;
     }
     let Some(file) = unfinished(location) else { return Ok(()) };
     let undo = read_undo_file(&file, &undo_path(location))

@@ -1,7 +1,7 @@
 //! Files that are cut or spoiled.
 
 use fastrand::Rng;
-use ptcorr_core::perf_data::{Completeness, ErrorKind, File, MAX_EVENT_IDS};
+use ptcorr_core::perf_data::{Completeness, ErrorKind, File};
 use ptcorr_tests::checks;
 use ptcorr_tests::perf_writer::{Event, Layout, Machine, Writer, coresight_writer};
 
@@ -93,7 +93,7 @@ fn faults_in_the_header_are_named_and_placed() {
 #[test]
 fn too_many_ids_are_refused() {
     let mut bytes = Writer::new(Layout::default(), &Machine::default(), vec![Event::default()]).finish();
-    let size = 8 * (MAX_EVENT_IDS + 1);
+    let size = 8 * ((1 << 21) + 1);
     bytes[104 + 128 + 8..][..8].copy_from_slice(&(size as u64).to_le_bytes());
     bytes.resize(size + 4096, 0);
     assert_eq!(File::parse(&bytes).unwrap_err().kind, ErrorKind::TooManyEvents);

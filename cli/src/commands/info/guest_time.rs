@@ -10,7 +10,7 @@ use serde::Serialize;
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "kebab-case")]
-enum Verdict {
+enum Presence {
     /// Some stamps are in guest time.
     Present,
     /// Some stamps cannot be shown to be in host time.
@@ -26,7 +26,7 @@ enum Verdict {
 
 #[derive(Serialize)]
 pub(super) struct GuestTime {
-    verdict: Verdict,
+    verdict: Presence,
     vms: u64,
     host_time_stamps: u64,
     guest_time_stamps: u64,
@@ -43,12 +43,12 @@ impl GuestTime {
         let summary = correlated.summary();
         let host_time_stamps = summary.host + summary.unchanged;
         let verdict = match (summary.rewritten, summary.unsolved, host_time_stamps) {
-            (1.., ..) => Verdict::Present,
-            (_, 1.., _) => Verdict::Possible,
-            (.., 0) if !correlated.recording.has_psb() => Verdict::Unreadable,
-            (.., 0) => Verdict::Untimed,
-            _ if summary.saw_guest => Verdict::Correlated,
-            _ => Verdict::Absent,
+            (1.., ..) => Presence::Present,
+            (_, 1.., _) => Presence::Possible,
+            (.., 0) if !correlated.recording.has_psb() => Presence::Unreadable,
+            (.., 0) => Presence::Untimed,
+            _ if summary.saw_guest => Presence::Correlated,
+            _ => Presence::Absent,
         };
         let (guest_time_stamps, unsolved_stamps) = (summary.rewritten, summary.unsolved);
         Ok(Self {
@@ -67,24 +67,24 @@ impl fmt::Display for GuestTime {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let all = counted(self.host_time_stamps + self.guest_time_stamps + self.unsolved_stamps, "timestamp");
         match self.verdict {
-            Verdict::Present => {
+            Presence::Present => {
                 write!(f, "yes, in {} of {all}; `ptcorr correlate` rewrites them", self.guest_time_stamps)
             }
-            Verdict::Possible => {
+            Presence::Possible => {
                 write!(f, "perhaps, in {} of {all}; `ptcorr correlate` says more", self.unsolved_stamps)
             }
-            Verdict::Correlated if self.estimated_stamps > 0 => write!(
+            Presence::Correlated if self.estimated_stamps > 0 => write!(
                 f,
                 "none that shows, but only an estimate puts {} of {all} in host time",
                 self.estimated_stamps
             ),
-            Verdict::Correlated | Verdict::Absent if self.may_miss_guests => {
+            Presence::Correlated | Presence::Absent if self.may_miss_guests => {
                 write!(f, "none in what could be read ({all}), but that is not all that ran")
             }
-            Verdict::Unreadable => write!(f, "unknown: the trace has no PSB to start decoding at"),
-            Verdict::Correlated => write!(f, "no: guests ran, but the trace is in host time ({all})"),
-            Verdict::Absent => write!(f, "no: the trace shows no guest ({all})"),
-            Verdict::Untimed => write!(f, "no: the trace has no timestamps"),
+            Presence::Unreadable => write!(f, "unknown: the trace has no PSB to start decoding at"),
+            Presence::Correlated => write!(f, "no: guests ran, but the trace is in host time ({all})"),
+            Presence::Absent => write!(f, "no: the trace shows no guest ({all})"),
+            Presence::Untimed => write!(f, "no: the trace has no timestamps"),
         }
     }
 }
