@@ -1,4 +1,4 @@
-//! Recordings as files: reading, threads, symbols and safe output.
+#![doc = include_str!("../README.md")]
 
 pub mod convert;
 pub mod correlation;

@@ -1,140 +1,97 @@
-//! A PT recording or raw stream, solved: what every command that needs host time starts from.
+//! Putting an [`Input`] on the host's clock: what every command that needs host time starts from.
 
-mod host_time;
 mod options;
-mod solve;
-mod source;
-mod stamps;
-mod vms;
 
-use anyhow::{Result, bail, ensure};
-use ptcorr_core::correlate::{self, Buffer, ClockSlot, Patch, Stretch, Summary};
-use ptcorr_core::packet::Fault;
+use anyhow::{Context, Result, bail, ensure};
+use ptcorr_core::correlate::Contradiction;
+use ptcorr_core::guests::Roster;
+use ptcorr_core::recording::{Correlated, Error, Place, Recording};
+use ptcorr_core::room::Room;
 
-pub use crate::input::is_raw_pt;
-pub use host_time::Piece;
 pub use options::{Options, Progress, TimingOptions};
-pub use solve::edits;
-pub use source::{Source, SourceQueue};
-pub use vms::Vm;
 
-use crate::input::{Input, Owner, Place};
+use crate::input::Input;
 use crate::output::Edit;
+use crate::text::clock_text;
 
-/// Room for the clocks of 1024 vCPUs that each change their offset many times.
-const MAX_CLOCKS: usize = 1 << 14;
+impl Input {
+    /// Solves its guests' clocks. Fails if it has no timed Intel PT trace, or contradicts a given offset.
+    pub fn correlate(&self, options: &Options) -> Result<Correlated<'_>> {
+        let recording = self.recording()?;
+        if options.allow_untimed {
+            self.require_intel_pt(&recording)?;
+        } else {
+            self.require_timed_intel_pt(&recording)?;
+        }
+        self.correlate_recording(recording, options)
+    }
 
-/// The quick scan makes do with this many, since filling the large table would show in its time.
-const USUAL_CLOCKS: usize = 1 << 11;
+    /// As [`correlate`](Self::correlate), for its [`recording`](Self::recording), which need not have trace.
+    pub fn correlate_recording<'a>(
+        &'a self,
+        mut recording: Recording<'a>,
+        options: &Options,
+    ) -> Result<Correlated<'a>> {
+        options.timing.apply(&mut recording.config.timing);
+        recording.config.verify = options.verify;
+        recording.config.trust_offsets = options.trust_offsets;
+        let room = self.room(options.threads);
+        let mut bar = None;
+        let mut shown = 0;
+        let show = |progress: ptcorr_core::recording::ScanProgress| {
+            if progress.done == 0 {
+                let task = if progress.verifying { "Verifying" } else { "Scanning" };
+                (bar, shown) = (options.progress.map(|start| start(task, progress.total)), 0);
+            }
+            bar.iter().for_each(|advance| advance(progress.done - shown));
+            shown = progress.done;
+        };
+        let given =
+            room.lend_with(options.offsets.len(), |index| options.offsets[index]).map_err(Error::from);
+        let correlated = given.and_then(|given| Correlated::new(recording, given, &room, show));
+        let correlated = correlated.map_err(|error| self.explain(error))?;
 
-/// Below this size, walking every packet takes no time that anyone would notice.
-const ALWAYS_VERIFY_BELOW: u64 = 16 << 20;
+        if let Some(contradiction) = correlated.solution.contradiction() {
+            bail!(refusal(&contradiction));
+        }
+        let summary = correlated.summary();
+        let stamps = summary.host + summary.rewritten + summary.unchanged + summary.unsolved;
+        ensure!(
+            stamps > 0 || correlated.recording.data.is_some() || options.allow_untimed,
+            "{} has no TSC packets, so it has no timestamps; record again with TSC enabled",
+            self.name()
+        );
+        Ok(correlated)
+    }
 
-/// A bad packet.
-pub struct DamageAt {
-    /// Whose trace it is in; `None` in a raw stream.
-    pub owner: Option<Owner>,
-    /// Where it lies.
-    pub place: Place,
-    /// What is wrong with it.
-    pub fault: Fault,
+    /// The VMs that have timestamps, numbered as everywhere else. It decodes no trace.
+    pub fn roster<'a>(&'a self, correlated: &Correlated<'a>) -> Result<Roster<'a>> {
+        Roster::new(correlated, &self.room(None))
+            .with_context(|| format!("cannot list the VMs of {}", self.name()))
+    }
 }
 
-/// A trace with its guest clocks solved.
-pub struct Correlation<'a> {
-    /// The trace.
-    pub source: Source<'a>,
-    /// The counts of stamps.
-    pub summary: Summary,
-    /// The VMs whose clocks are known.
-    pub vms: Vec<Vm>,
-    /// Stretches that belong to no known VM: unsolved stamps, and those that only their own TMA solved.
-    pub loose: Vec<Stretch>,
-    /// The first few bad packets, and how many there are.
-    pub damage: Vec<DamageAt>,
-    /// How many bad packets there are.
-    pub damage_count: u64,
-    /// Every packet was walked, so all damage is known.
-    pub verified: bool,
-    /// Some offset was given.
-    pub has_given_offsets: bool,
-    /// For each buffer.
-    patches: Vec<Vec<Patch>>,
-    /// The positions of the unsolved TSC packets, in order.
-    unsolved_tscs: Vec<u64>,
+/// The changes to the input's files, in order. Trace in compressed records has none.
+pub fn edits(correlated: &Correlated<'_>) -> Vec<Edit> {
+    let in_files = correlated.patches().filter_map(|(place, patch)| match place {
+        Place::File { file, offset } => Some(Edit::new(file, offset, patch.bytes())),
+        Place::Compressed => None,
+    });
+    let mut edits: Vec<Edit> = in_files.collect();
+    edits.sort();
+    edits
 }
 
-impl<'a> Correlation<'a> {
-    /// Fails if the input has no timed PT trace, or contradicts a given offset.
-    pub fn new(input: &'a Input, options: &Options) -> Result<Self> {
-        Self::of(Source::timed(input, &options.timing)?, options)
-    }
-
-    /// Solves a trace that is open already.
-    pub fn of(source: Source<'a>, options: &Options) -> Result<Self> {
-        let given = &options.offsets;
-        let mut config = source.config;
-        config.trust_offsets = options.trust_offsets;
-        config.verify = options.verify || source.trace_bytes() < ALWAYS_VERIFY_BELOW;
-        loop {
-            let mut found = stamps::find(&source, &config, options)?;
-            let room = if config.verify { MAX_CLOCKS } else { USUAL_CLOCKS };
-            let mut clocks = vec![ClockSlot::EMPTY; (found.stamps.len() + given.len()).min(room)];
-            let solution = correlate::solve(&config, given, &mut found.stamps, &mut clocks);
-            let summary = solution.summary();
-            if !config.verify && (summary.wants_verify || summary.table_full || found.damage_count > 0) {
-                config.verify = true;
-                continue;
-            }
-            if let Some(contradiction) = solution.contradiction() {
-                bail!(solve::refusal(&contradiction));
-            }
-            let stamps = summary.host + summary.rewritten + summary.unchanged + summary.unsolved;
-            ensure!(
-                stamps > 0 || source.recording.is_some() || options.allow_untimed,
-                "{} has no TSC packets, so it has no timestamps; record again with TSC enabled",
-                source.input.name()
-            );
-            let (vms, loose) = vms::group(&source, solution.stretches().collect())?;
-            let damage = found.damage.iter().filter_map(|damage| {
-                let (buffer, offset) = Buffer::locate(&source.buffers, damage.offset)?;
-                Some(DamageAt {
-                    owner: source.owner_of(buffer),
-                    place: source.place(buffer, offset as u64),
-                    fault: damage.fault,
-                })
-            });
-            return Ok(Self {
-                summary,
-                vms,
-                loose,
-                damage: damage.collect(),
-                damage_count: found.damage_count,
-                verified: config.verify,
-                has_given_offsets: !given.is_empty(),
-                patches: source
-                    .buffers
-                    .iter()
-                    .filter(|_| !options.report_only)
-                    .map(|buffer| solution.patches(buffer).collect())
-                    .collect(),
-                unsolved_tscs: solution.unsolved_tscs().collect(),
-                source,
-            });
-        }
-    }
-
-    /// The changes to the input's files, in order. Trace in compressed records has none.
-    pub fn edits(&self) -> Vec<Edit> {
-        let mut edits = Vec::with_capacity(self.patches.iter().map(Vec::len).sum());
-        for (buffer, patches) in self.patches.iter().enumerate() {
-            for patch in patches {
-                if let Place::File { file, offset } = self.source.place(buffer, patch.offset()) {
-                    edits.push(Edit::new(file, offset, patch.bytes()));
-                }
-            }
-        }
-        edits.sort();
-        edits
-    }
+fn refusal(Contradiction { given, shown, .. }: &Contradiction) -> String {
+    let vcpu = shown.vmcs.map_or_else(|| "a vCPU".to_owned(), |vmcs| format!("VMCS {vmcs:#x}"));
+    let evidence = match (shown.interval, shown.clock) {
+        (Some((least, greatest)), _) => format!("an offset from {least:#x} to {greatest:#x}"),
+        (None, Some(clock)) => clock_text(clock),
+        (None, None) => "another".to_owned(),
+    };
+    format!(
+        "the trace contradicts the offset {} given for {vcpu}: it shows {evidence}. Leave the offset out to have it \
+         learned, or add --trust-offsets to apply it regardless",
+        clock_text(*given)
+    )
 }

@@ -23,8 +23,6 @@ pub struct Options {
     pub timing: TimingOptions,
     /// Take a trace that has no timestamps.
     pub allow_untimed: bool,
-    /// No corrected byte will be asked for.
-    pub report_only: bool,
     /// Shows how far the scan has come.
     pub progress: Option<Progress>,
 }

@@ -4,7 +4,6 @@ use std::ffi::OsStr;
 use std::fs::{self, File, Metadata, TryLockError};
 use std::io::{self, IsTerminal, Read, Seek};
 use std::num::NonZeroUsize;
-use std::ops::Range;
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
@@ -17,7 +16,7 @@ use ptcorr_core::perf_data;
 use super::expand::Expansion;
 use super::format::{RAW_PROBE_BYTES, may_be_trace};
 use super::live;
-use super::map::{self, map_file};
+use super::map::map_file;
 use super::spool::Spool;
 use crate::room::{Arena, HeapRoom};
 use crate::text::shown;
@@ -26,7 +25,7 @@ use crate::text::shown;
 pub const MAIN_FILE: &str = "data";
 
 /// Whether a file of a folder holds bare records, as the `data.N` of `perf record --threads` do.
-pub fn is_record_file(name: &OsStr) -> bool {
+pub(crate) fn is_record_file(name: &OsStr) -> bool {
     record_file_number(name).is_some()
 }
 
@@ -63,11 +62,6 @@ impl InputFile {
     pub fn bytes(&self) -> &[u8] {
         &self.map
     }
-
-    /// Says that these bytes are unlikely to be read again.
-    pub fn release(&self, range: Range<usize>) {
-        map::release(&self.map, range);
-    }
 }
 
 /// What the user named as IN: a file, a folder or `-`. It stays locked while this lives.
@@ -83,10 +77,6 @@ pub struct Input {
     arena: Arena,
     /// What its compressed records hold.
     pub(super) expansion: OnceLock<Expansion>,
-    /// Trace that was copied out of compressed records.
-    pub(super) expanded_trace: OnceLock<Mmap>,
-    /// A copy of the AUXTRACE_INFO record, which may have been compressed too.
-    pub(super) auxtrace_info: OnceLock<Vec<u8>>,
 }
 
 impl Input {
@@ -114,8 +104,6 @@ impl Input {
             rest: None,
             arena: Arena::default(),
             expansion: OnceLock::new(),
-            expanded_trace: OnceLock::new(),
-            auxtrace_info: OnceLock::new(),
         }
     }
 
@@ -244,12 +232,12 @@ impl Input {
     }
 
     /// Gives up the mappings, so that the files may be written. The handles keep the locks.
-    pub fn into_handles(self) -> Vec<File> {
+    pub(crate) fn into_handles(self) -> Vec<File> {
         self.files.into_iter().map(|file| file.handle).collect()
     }
 
     /// Lets `write` change the files while they are unmapped but still locked.
-    pub fn rewritten(mut self, write: impl FnOnce(&[File]) -> io::Result<()>) -> io::Result<Self> {
+    pub(crate) fn rewritten(mut self, write: impl FnOnce(&[File]) -> io::Result<()>) -> io::Result<Self> {
         let (names, handles): (Vec<_>, Vec<_>) = self.files.drain(..).map(|it| (it.name, it.handle)).unzip();
         write(&handles)?;
         let files = names.into_iter().zip(handles).map(|(name, handle)| InputFile::new(name, handle));

@@ -9,7 +9,7 @@ use ptcorr_core::pkvm::Line;
 const HEAD_LIMIT: usize = 1 << 20;
 
 /// Whether a whole line of `text` is a pKVM event.
-pub fn is_pkvm_text(text: &[u8]) -> bool {
+pub(super) fn is_pkvm_text(text: &[u8]) -> bool {
     let mut lines = text.split(|byte| matches!(byte, b'\n' | b'\r'));
     lines.next_back();
     lines.any(|line| matches!(Line::parse(line), Ok(Line::Event(_))))

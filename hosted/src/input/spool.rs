@@ -20,11 +20,10 @@ impl Spool {
         Ok(Self { file: BufWriter::with_capacity(1 << 18, file), length: 0 })
     }
 
-    /// Adds bytes, and says where they start.
-    pub(super) fn append(&mut self, bytes: &[u8]) -> Result<usize> {
+    pub(super) fn append(&mut self, bytes: &[u8]) -> Result<()> {
         self.file.write_all(bytes).with_context(advice)?;
         self.length += bytes.len();
-        Ok(self.length - bytes.len())
+        Ok(())
     }
 
     pub(super) fn append_stream(&mut self, mut stream: impl Read) -> Result<()> {
