@@ -30,6 +30,7 @@ fn main() -> ExitCode {
         return ExitCode::from(2);
     };
     let (mut guest, mut right, mut other, mut estimated, mut faulty, mut hidden) = (0, 0, 0, 0, 0, 0);
+    let mut misplaced = 0;
     for seed in first..=last {
         let simulation = Simulation::run(&Scenario::mix(seed));
         let recording = simulation.perf_data();
@@ -45,12 +46,17 @@ fn main() -> ExitCode {
         }
         (guest, right, other) = (guest + found.guest, right + found.right, other + theirs);
         estimated += found.summary.estimated;
+        misplaced += found.misplaced;
+        if found.misplaced > 0 {
+            println!("seed {seed}: {} estimates are off\n  {:?}", found.misplaced, simulation.scenario);
+        }
         faulty += usize::from(!found.faults.is_empty());
         hidden += usize::from(found.is_indistinguishable);
     }
     println!(
         "{right} of {guest} guest stamps are right, and {other} by the other build; {estimated} estimates"
     );
+    println!("{misplaced} estimates are off where TMAs work");
     println!("{faulty} mixes have a fault; in {hidden} more, a guest leaves no mark in the trace");
     ExitCode::from(u8::from(faulty > 0))
 }

@@ -26,7 +26,7 @@ exact! {
     user_only: { rings: Rings::User, pauses: 0.03 }
     user_only_from_a_guest_on: { rings: Rings::User, start_in_guest: true }
     small_offsets: { offsets: Offsets::Small, rings: Rings::Kernel, sleeps: 0.03 }
-    small_offsets_and_no_pip: { offsets: Offsets::Small, rings: Rings::User, start_in_guest: true, pebs: 0.2 }
+    small_offsets_and_no_pip: { offsets: Offsets::Small, rings: Rings::User, start_in_guest: true }
     zero_offsets: { offsets: Offsets::Zero, rings: Rings::Kernel, sleeps: 0.03 }
     offsets_of_whole_wraps: { offsets: Offsets::InPhase, rings: Rings::User, sleeps: 0.03 }
     offsets_of_a_few_wraps: { offsets: Offsets::FewWraps, sleeps: 0.02 }
@@ -37,13 +37,26 @@ exact! {
     ratio_is_not_whole: { tsc_ctc: (250, 3), tsc_adjust: (987_654_321, 0), mtc_period: 9 }
     each_cpu_has_its_own_phase: { cpus: 4, tsc_adjust: (5, 123_457), rings: Rings::User, start_in_guest: true }
     offsets_change: { offset_changes: 2, pebs: 0.2 }
-    scaled: { scaled: true, pebs: 0.2, sleeps: 0.02 }
+    scaled: { scaled: true, sleeps: 0.02 }
     scaled_and_changing: { scaled: true, offset_changes: 1 }
     decoys: { decoys: 0.9 }
     damage: { damage: 0.03 }
     errata_other_than_skz84: { other_errata: true, cyc: true, overflows: 0.1, rings: Rings::Kernel }
     guests_run_for_milliseconds: { guest_ticks: 5_000_000, psb_bytes: 16 << 10, sleeps: 0.3 }
     many_cpus_and_vms: { cpus: 96, vms: 40, vcpus: 4, bytes_per_cpu: 16 << 10, sleeps: 0.01 }
+}
+
+#[test]
+fn pebs_stamps_are_right_even_where_only_a_tsc_could_be_proven() {
+    let base = Scenario { pebs: 0.2, ..Scenario::default() };
+    let unseen =
+        Scenario { offsets: Offsets::Small, rings: Rings::User, start_in_guest: true, ..base.clone() };
+    for simulation in seeds(unseen).chain(seeds(Scenario { scaled: true, sleeps: 0.02, ..base })) {
+        let solved = solve(&simulation, &[]);
+        let pebs = simulation.perf_data().stamps.iter().filter(|stamp| stamp.len == 8).count();
+        assert!(solved.score.is_exact() && solved.summary.unsolved == 0, "{:?}", solved.score);
+        assert!(solved.summary.estimated <= pebs as u64);
+    }
 }
 
 #[test]
@@ -171,7 +184,9 @@ fn the_hosts_phase_may_change_part_way() {
     for rings in [Rings::Both, Rings::User] {
         let first = Scenario { cpus: 1, rings, ..Scenario::default() };
         let mut simulation = Simulation::run(&first);
-        let start_tsc = simulation.cpus[0].stamps.last().unwrap().host_tsc + 50_000_000;
+        let stamps = &simulation.cpus[0].stamps;
+        let last_host = stamps.iter().rfind(|stamp| stamp.owner == Owner::Host).unwrap().host_tsc;
+        let start_tsc = stamps.last().unwrap().host_tsc + 50_000_000;
         simulation.append(&Simulation::run(&Scenario { start_tsc, tsc_adjust: (1_234_567, 0), ..first }));
         let solved = solve(&simulation, &[]);
         assert!(
@@ -179,7 +194,11 @@ fn the_hosts_phase_may_change_part_way() {
             "{:?}",
             solved.score
         );
-        assert!(rings == Rings::User || solved.score.left < 4, "{:?}", solved.score);
+        // Between the last host stamp with one phase and the first with the other, either may hold.
+        let stamps = simulation.perf_data().stamps;
+        let later = stamps.iter().skip_while(|stamp| stamp.host_tsc <= last_host);
+        let between = later.take_while(|stamp| stamp.owner == Owner::Guest).count();
+        assert!(rings == Rings::User || solved.score.left <= between, "{:?}", solved.score);
     }
 }
 

@@ -4,7 +4,8 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 use ptcorr_core::correlate::{self, Engine, Found};
-use ptcorr_tests::sim::{Offsets, Owner, Rings, Scenario, Simulation};
+use ptcorr_tests::checks::mixes::audit;
+use ptcorr_tests::sim::{Offsets, Rings, Scenario, Simulation};
 
 use super::{solve, solve_file};
 
@@ -47,20 +48,26 @@ prop_compose! {
     }
 }
 
+#[test]
+fn no_promise_is_broken_on_a_sample_of_the_seeded_mixes() {
+    let (mut guest, mut right) = (0, 0);
+    for seed in 1..=400 {
+        let simulation = Simulation::run(&Scenario::mix(seed));
+        let audit = audit(&simulation, &simulation.perf_data());
+        assert!(audit.faults.is_empty(), "seed {seed}: {:?}", audit.faults);
+        (guest, right) = (guest + audit.guest, right + audit.right);
+    }
+    // A third of the mixes has no TMA to go by, and leaving every stamp would break no promise.
+    assert!(right * 3 > guest * 2, "{right} of {guest}");
+}
+
 proptest! {
     #![proptest_config(seeded(150))]
 
     #[test]
-    fn no_time_is_wrong_and_what_is_left_is_counted(scenario in mix()) {
-        let simulation = Simulation::run(&scenario);
-        let solved = solve(&simulation, &[]);
+    fn where_tmas_work_not_even_an_estimate_is_wrong(scenario in mix()) {
+        let solved = solve(&Simulation::run(&scenario), &[]);
         prop_assert!(solved.score.is_harmless(), "{:?}", solved.score);
-        // One clock, within the range and with no PIP: the same bytes could be a host's.
-        let host_shows = simulation.perf_data().stamps.iter().any(|stamp| stamp.owner == Owner::Host && stamp.sync.is_some());
-        prop_assume!(host_shows || scenario.rings != Rings::User || scenario.offsets != Offsets::Small);
-        // Snapshots hold a stamp several times, and it counts once.
-        let copies = if scenario.snapshot_bytes > 0 { 4 } else { 1 };
-        prop_assert!(solved.score.left as u64 <= copies * solved.summary.unsolved, "{:?} {:?}", solved.score, solved.summary);
     }
 
     #[test]
@@ -81,10 +88,9 @@ proptest! {
     fn a_second_run_changes_nothing(scenario in mix(), tmas in 0..3) {
         let simulation = Simulation::run(&Scenario { mtc: tmas > 0, skz84: tmas == 1, ..scenario });
         let first = solve(&simulation, &[]);
-        if first.summary.unsolved == 0 {
-            let second = solve_file(&simulation.perf_data(), &first.file, &simulation.scenario.config(), &[], 1024);
-            prop_assert!(second.file == first.file, "{:?}", second.summary);
-        }
+        prop_assume!(first.summary.unsolved == 0);
+        let second = solve_file(&simulation.perf_data(), &first.file, &simulation.scenario.config(), &[], 1024);
+        prop_assert!(second.file == first.file, "{:?}", second.summary);
     }
 
     #[test]

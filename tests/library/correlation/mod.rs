@@ -5,6 +5,7 @@ mod forward;
 mod kinds;
 mod mixes;
 mod offsets;
+mod rules;
 
 use ptcorr_core::correlate::{
     ClockSlot, Config, Contradiction, GivenOffset, Stamp, Stretch, Summary, correlate,

@@ -79,10 +79,9 @@ fn a_wrong_offset_is_refused_with_the_one_that_the_trace_shows() {
     {
         let simulation = Simulation::run(&Scenario { mtc, skz84, ..Scenario::default() });
         let solved = solve(&simulation, &shifted(&simulation, error));
-        let (shown, truth) = (
-            solved.contradiction.unwrap_or_else(|| panic!("{error}: {:?}", solved.stretches)).shown,
-            simulation.vms[0].clocks[0].1.offset(),
-        );
+        let shown = solved.contradiction.unwrap_or_else(|| panic!("{error}: {:?}", solved.stretches)).shown;
+        let vm = simulation.vms.iter().find(|vm| vm.vcpus.contains(&shown.vmcs.unwrap())).unwrap();
+        let truth = vm.clocks[0].1.offset();
         let (least, greatest) =
             shown.interval.unwrap_or((shown.clock.unwrap().offset(), shown.clock.unwrap().offset()));
         assert!((least..=greatest).contains(&truth) && solved.file == simulation.perf_data().bytes);

@@ -13,6 +13,8 @@ pub struct Audit {
     pub guest: usize,
     /// Those that hold their true time afterwards.
     pub right: usize,
+    /// Those that an estimate moved to a time that is not theirs, although TMAs work.
+    pub misplaced: usize,
     /// The solver's own counts.
     pub summary: Summary,
     /// Each broken promise.
@@ -102,6 +104,8 @@ pub fn audit(simulation: &Simulation, recording: &Recording) -> Audit {
         let is_owned_up_to =
             done.estimated.contains(&stamp.offset) || !is_moved && done.unsolved.contains(&stamp.offset);
         audit.guest += usize::from(stamp.owner == Owner::Guest && stamp.sync.is_some());
+        let is_misplaced = is_moved && !is_right(simulation, stamp, &done.file);
+        audit.misplaced += usize::from(is_misplaced && scenario.mtc && !scenario.skz84);
         let fault = match stamp.owner {
             Owner::Host if is_moved => "a host stamp is moved",
             _ if is_right(simulation, stamp, &done.file) || is_owned_up_to => continue,

@@ -255,16 +255,7 @@ impl Judge<'_> {
     fn take(&self, table: &mut Table<'_>, stamp: &mut Stamp, found: Match, time: i64) {
         let (frame, Some(clock)) = (self.frame, table.clock(found.clock)) else { return };
         let is_proven = self.is_proof(table, stamp, found, time);
-        // One stamp's offset says little of a scaled clock, and never moves what may be the host's.
-        let is_near = || {
-            let has_no_other = table.own(stamp.vmcs()).all(|own| own.clock == found.clock);
-            !self.rivals.any_scaled
-                && has_no_other
-                && !stamp.is_open()
-                && stamp.latest() - stamp.earliest() < NARROW
-        };
-        let is_plausible = clock.is_established() || found.by_tma || is_near();
-        if !(is_proven || self.estimates && is_plausible) {
+        if !(is_proven || self.estimates && self.is_likely(table, stamp, found, clock, time)) {
             return;
         }
         stamp.clock = found.clock;
@@ -278,6 +269,33 @@ impl Judge<'_> {
                 .into_iter()
                 .for_each(|vmcs| table.note_shown(vmcs, found.clock, Some(time)));
         }
+    }
+
+    /// Whether a match that is no proof is still worth an estimate.
+    fn is_likely(
+        &self,
+        table: &Table<'_>,
+        stamp: &Stamp,
+        found: Match,
+        clock: &KnownClock,
+        time: i64,
+    ) -> bool {
+        let (frame, mut own) = (self.frame, table.own(stamp.vmcs()));
+        if found.by_tma {
+            return true;
+        }
+        let is_narrow = stamp.latest() - stamp.earliest() < NARROW;
+        // One stamp's offset says little of a scaled clock, and never moves what may be the host's.
+        let is_near = !self.rivals.any_scaled
+            && !stamp.is_open()
+            && is_narrow
+            && own.clone().all(|own| own.clock == found.clock);
+        // Any clock near the host's fits some other guest's bounds by chance.
+        let may_be_its_own = clock.is_distinctive(frame) || own.any(|own| own.clock == found.clock);
+        let is_in_doubt = frame.sure_vmcs(stamp).is_none() && frame.tma(stamp).is_none();
+        // A TMA that does not confirm it shows another phase, or that the clock has changed.
+        let outweighs_tma = frame.tma(stamp).is_none() || is_narrow || clock.is_known_at(time);
+        (clock.is_established() || is_near) && (may_be_its_own || is_in_doubt) && outweighs_tma
     }
 
     /// A TMA can single a clock out. Bounds alone prove a clock only for a vCPU whose own TSCs show it.

@@ -217,6 +217,12 @@ impl KnownClock {
         self.basis == Basis::Given || self.support > 1
     }
 
+    /// Whether it was given, or TMAs show it on either side of this time.
+    pub(super) fn is_known_at(&self, time: i64) -> bool {
+        self.basis == Basis::Given
+            || self.ends.is_some_and(|Line([first, last])| (first.time..=last.time).contains(&time))
+    }
+
     /// The host time at which an exact clock reads `value`, and how far off that may be.
     #[inline]
     pub(super) fn read(&self, frame: &Frame, value: u64) -> Option<(i64, i64)> {
