@@ -198,17 +198,19 @@ impl<'a> Guests<'a> {
         let mut exits = self.exits().peekable();
         core::iter::from_fn(move || {
             loop {
-                let is_due = |&(sample, _): &(&KvmSample, u32)| {
+                // `Peekable::next_if` has an assertion that the optimiser cannot always remove.
+                let is_due = |(sample, _): &(&KvmSample, u32)| {
                     marks.peek().is_none_or(|(time, ..)| sample.time <= *time)
                 };
-                let (source, found) = match samples.next_if(is_due) {
-                    Some((sample, index)) => (index, self.event_of_sample(sample)),
-                    None => marks.next().map(|(_, index, mark)| (index, self.event_of_mark(mark)))?,
+                let (source, found) = if samples.peek().is_some_and(is_due) {
+                    samples.next().map(|(sample, index)| (index, self.event_of_sample(sample)))?
+                } else {
+                    marks.next().map(|(_, index, mark)| (index, self.event_of_mark(mark)))?
                 };
                 let Some(mut found) = found else { continue };
-                if found.event.kind == Kind::Exit {
-                    found.exit = exits
-                        .next_if(|exit| self.stays.get(exit.id).is_some_and(|stay| stay.source == source));
+                let stay = exits.peek().and_then(|exit| self.stays.get(exit.id));
+                if found.event.kind == Kind::Exit && stay.is_some_and(|stay| stay.source == source) {
+                    found.exit = exits.next();
                 }
                 return Some(found);
             }
