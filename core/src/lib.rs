@@ -1,7 +1,4 @@
-//! Host time for Intel PT traces that ran through virtual machines.
-//!
-//! Everything here works on borrowed bytes and caller-supplied tables. Nothing allocates or panics.
-
+#![doc = include_str!("../README.md")]
 #![no_std]
 #![deny(unsafe_code)]
 #![cfg_attr(

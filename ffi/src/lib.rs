@@ -1,7 +1,4 @@
-//! The C interface: checks on arguments, then a call into core.
-//!
-//! Doc comments here become `include/ptcorr.h`, whose preamble states the rules for pointers once.
-
+#![doc = include_str!("../README.md")]
 #![no_std]
 #![allow(non_camel_case_types, reason = "types keep their C names")]
 #![allow(clippy::missing_safety_doc, reason = "the header's preamble covers every function")]

@@ -5,11 +5,14 @@ use super::{Counts, Event};
 use crate::clock::ticks_between;
 use crate::correlate::crystal::{Crystal, MtcRun, Phase, Tma};
 use crate::correlate::evidence::{Evidence, ORDER_SLACK, PEBS_DELAY, Seen};
+use crate::correlate::fit::{Allowed, Readings};
 use crate::correlate::{Config, GuestClock, Patch};
 use crate::packet::Damage;
 
 /// With no reference, a time further on than this is more likely a wrong offset than a pause.
 const LONGEST_PAUSE: i64 = 1 << 32;
+
+const HOST_CLOCK: GuestClock = GuestClock::new(0);
 
 /// The host times that a stamp can have.
 #[derive(Clone, Copy)]
@@ -18,6 +21,16 @@ struct Window {
     latest: i64,
     /// MTCs lead all the way up to the stamp.
     tight: bool,
+}
+
+/// Whose clock a stamp fits.
+#[derive(Clone, Copy)]
+enum Reading {
+    Host,
+    /// With whether anything but a given offset speaks for it.
+    Guest {
+        checked: bool,
+    },
 }
 
 #[derive(Clone, Copy)]
@@ -43,6 +56,8 @@ pub(super) struct Judge {
     /// The last stamp with a known time and TMA, and the MTCs since, while no packet has gone unseen.
     chain: Option<(i64, Tma, MtcRun)>,
     saw_vmcs: bool,
+    /// No byte has come since the last loss.
+    pub(super) is_resuming: bool,
     /// Stamps since the last PSB+ that count as the host's only because no VMCS has been seen.
     provisional: u64,
     /// The last time that rests on a given offset alone, and its vCPU. A host stamp may yet refute it.
@@ -61,6 +76,7 @@ impl Judge {
             floor: 0,
             chain: None,
             saw_vmcs: false,
+            is_resuming: false,
             provisional: 0,
             unchecked: None,
         }
@@ -157,82 +173,67 @@ impl Judge {
     }
 
     fn judge(&mut self, table: &mut [VmcsEntry], stamp: &Evidence, window: Option<Window>) -> Verdict {
+        let allowed = window.and_then(|window| self.allowed(stamp, window.earliest, window.latest));
+        let fits_host = allowed.and_then(|allowed| self.read(HOST_CLOCK, stamp, &allowed)).is_some();
         let no_vmcs = !self.saw_vmcs && stamp.saw(Seen::IN_PSB);
-        let face_value = ticks_between(self.base(), stamp.value);
-        if stamp.saw(Seen::ROOT)
-            || no_vmcs && (self.phase.is_none() || self.fits(stamp, window, face_value, 0))
-        {
+        if stamp.saw(Seen::ROOT) || no_vmcs && (self.phase.is_none() || fits_host) {
             return Verdict::Host;
         }
         let own = table::look_up(table, stamp.vmcs);
         let given = own.filter(VmcsEntry::is_given).and_then(|entry| entry.clock());
         if let Some(clock) = given.filter(|_| self.trust_offsets && stamp.saw(Seen::NON_ROOT)) {
-            let time = clock.host_ticks(self.base(), stamp.value);
-            return Verdict::Guest(
-                time,
-                stamp.saw(Seen::TMA) && self.fits(stamp, window, time, clock.resolution()),
-            );
+            let fits = allowed.and_then(|allowed| self.read(clock, stamp, &allowed)).is_some();
+            return Verdict::Guest(clock.host_ticks(self.base(), stamp.value), fits && stamp.saw(Seen::TMA));
         }
         if let Some(time) = self.time_by_mtcs(stamp) {
             return self.learn(table, stamp, own, time);
         }
+        let Some(allowed) = allowed else { return Verdict::Unsolved };
 
-        // With nothing to check it by, a guest whose offset is small and unknown would pass for the host.
-        let checkable = stamp.saw(Seen::TMA) || window.is_some_and(|window| window.tight);
-        let may_be_host =
-            !stamp.saw(Seen::NON_ROOT | Seen::SPOILED_TMA) && self.fits(stamp, window, face_value, 0);
-        let mut verdict = may_be_host.then_some((face_value, Verdict::Host));
+        let tight = window.is_some_and(|window| window.tight);
+        let mut readings = Readings::None;
+        if fits_host && !stamp.saw(Seen::NON_ROOT | Seen::SPOILED_TMA) {
+            readings = readings.and(Reading::Host, Some(ticks_between(self.base(), stamp.value)));
+        }
         let others = table::in_use(table).filter(|_| !stamp.saw(Seen::FRESH_VMCS));
         for entry in own.iter().chain(others) {
-            let Some(clock) = entry.clock() else { continue };
-            let time = clock.host_ticks(self.base(), stamp.value);
-            let checked =
-                stamp.saw(Seen::TMA) || entry.is_established() && window.is_some_and(|window| window.tight);
-            if (checked || entry.is_given()) && self.fits(stamp, window, time, clock.resolution()) {
-                match verdict {
-                    Some((other, _)) if (other - time).abs() > 1 => return Verdict::Unsolved,
-                    Some(_) => {}
-                    None => {
-                        verdict = Some((
-                            time,
-                            Verdict::Guest(
-                                self.by_tma(stamp, time).filter(|_| clock.is_scaled()).unwrap_or(time),
-                                checked,
-                            ),
-                        ))
-                    }
-                }
+            let checked = stamp.saw(Seen::TMA) || tight && entry.is_established();
+            let clock = entry.clock().filter(|_| checked || entry.is_given());
+            if let Some(time) = clock.and_then(|clock| self.read(clock, stamp, &allowed)) {
+                readings = readings.and(Reading::Guest { checked }, Some(time));
             }
         }
-        match verdict {
-            Some((_, Verdict::Host)) if !checkable && !self.saw_vmcs => {
+        match readings {
+            Readings::One(Reading::Guest { checked }, Some(time)) => Verdict::Guest(time, checked),
+            Readings::One(Reading::Host, _) if stamp.saw(Seen::TMA) || tight => Verdict::Host,
+            // With nothing to check it by, a guest whose offset is small and unknown would pass for the host.
+            Readings::One(Reading::Host, _) if !self.saw_vmcs => {
                 self.provisional += 1;
                 Verdict::ProvisionalHost
             }
-            Some((_, Verdict::Host)) if !checkable && given.is_none() => Verdict::Unsolved,
-            Some((_, verdict)) => verdict,
-            None => Verdict::Unsolved,
+            Readings::One(Reading::Host, _) if given.is_some() => Verdict::Host,
+            _ => Verdict::Unsolved,
         }
     }
 
-    /// The time nearest to this one that the stamp's TMA allows.
-    fn by_tma(&self, stamp: &Evidence, time: i64) -> Option<i64> {
-        Some(self.crystal?.nearest(self.phase?, stamp.tma()?, time))
+    /// What these bounds and its TMA allow a stamp. `None` while that TMA cannot be read.
+    fn allowed(&self, stamp: &Evidence, earliest: i64, latest: i64) -> Option<Allowed> {
+        let tma = match stamp.tma() {
+            Some(tma) => Some((self.crystal?, self.phase?, tma)),
+            None => None,
+        };
+        Some(Allowed { earliest, latest, tma })
     }
 
-    fn fits(&self, stamp: &Evidence, window: Option<Window>, time: i64, error: i64) -> bool {
-        let in_phase = |by_tma: i64| (by_tma - time).abs() <= error + self.tolerance();
-        window.is_some_and(|window| (window.earliest..=window.latest).contains(&time))
-            && (!stamp.saw(Seen::TMA) || self.by_tma(stamp, time).is_some_and(in_phase))
-    }
-
-    fn tolerance(&self) -> i64 {
-        self.crystal.map_or(0, Crystal::tolerance)
+    /// A stamp's host time by this clock, if that fits.
+    fn read(&self, clock: GuestClock, stamp: &Evidence, allowed: &Allowed) -> Option<i64> {
+        allowed.fit(clock.host_ticks(self.base(), stamp.value), clock.resolution())
     }
 
     fn time_by_mtcs(&self, stamp: &Evidence) -> Option<i64> {
         let (time, from, run) = self.chain?;
-        self.by_tma(stamp, time + self.crystal?.elapsed(from, run, stamp.tma()?)?)
+        let (crystal, tma) = (self.crystal?, stamp.tma()?);
+        Some(crystal.nearest(self.phase?, tma, time + crystal.elapsed(from, run, tma)?))
     }
 
     /// Judges a stamp whose host time is known, and notes what it shows of its vCPU.
@@ -243,13 +244,10 @@ impl Judge {
         own: Option<VmcsEntry>,
         time: i64,
     ) -> Verdict {
-        let (base, tolerance) = (self.base(), self.tolerance());
-        let reading = |clock: GuestClock| {
-            let read = clock.host_ticks(base, stamp.value);
-            ((read - time).abs() <= tolerance + clock.resolution())
-                .then_some((clock, if clock.is_scaled() { time } else { read }))
-        };
-        let at_face_value = reading(GuestClock::new(0));
+        let tolerance = self.crystal.map_or(0, Crystal::tolerance);
+        let allowed = self.allowed(stamp, time - tolerance, time + tolerance);
+        let reading = |clock| Some((clock, self.read(clock, stamp, allowed.as_ref()?)?));
+        let at_face_value = reading(HOST_CLOCK);
         if at_face_value.is_some() && !stamp.saw(Seen::NON_ROOT) {
             return Verdict::Host;
         }

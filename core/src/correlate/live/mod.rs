@@ -37,6 +37,7 @@ use super::evidence::Evidence;
 use super::scanner::Scanner;
 use super::{Config, Patch};
 use crate::packet::Damage;
+use crate::stream::starts_with_time;
 use judge::Judge;
 
 /// The most bytes by which [`Stream::settled`] trails the input.
@@ -125,9 +126,12 @@ impl Stream {
     }
 
     /// Settles all that was fed. Call it at the end of the trace, and where data was lost.
+    ///
+    /// The pass goes on from the next PSB, or at once if the next chunk starts as a CPU's trace does when it is
+    /// switched on again.
     pub fn flush(&mut self, table: &mut [VmcsEntry], mut each: impl FnMut(Event)) {
         let mut finds = Finds::new();
-        self.scanner.restart(&mut |found| _ = finds.push(found));
+        self.break_off(&mut finds);
         self.judge_finds(table, &mut finds, &mut each);
     }
 
@@ -143,7 +147,7 @@ impl Stream {
             self.judge_finds(table, &mut finds, &mut |event| event.apply(window, start));
         }
         if flush {
-            self.scanner.restart(&mut |found| _ = finds.push(found));
+            self.break_off(&mut finds);
             self.judge_finds(table, &mut finds, &mut |event| event.apply(window, start));
         }
         window.len().saturating_sub(self.held())
@@ -164,10 +168,18 @@ impl Stream {
         self.judge.counts
     }
 
+    fn break_off(&mut self, finds: &mut Finds) {
+        self.scanner.restart(&mut |found| _ = finds.push(found));
+        self.judge.is_resuming = true;
+    }
+
     /// The scan returns before each find is judged: a window cannot be patched while it is being
     /// read, and firmware has stack for only one of the two at a time.
     #[inline(never)]
     fn scan_to_a_find(&mut self, input: &mut &[u8], finds: &mut Finds) {
+        if core::mem::take(&mut self.judge.is_resuming) && starts_with_time(input) {
+            self.scanner.start_without_psb();
+        }
         while finds.is_empty() && !input.is_empty() {
             self.scanner.walk_one(input, &mut |found| _ = finds.push(found));
         }
