@@ -2277,6 +2277,37 @@ ptcorr_status ptcorr_flow_kind_name(uint32_t kind,
                                     const char **name);
 
 /**
+ * Takes a record, which lasts for the call. Returns 0 to go on.
+ */
+typedef int32_t (*ptcorr_flow_record_fn)(void *context, const struct ptcorr_flow_record *record);
+
+/**
+ * Says which CPU or thread a recording's stream followed. The other gets `PTCORR_GUESTS_UNKNOWN`.
+ *
+ * Streams are numbered from 0; past the last, the result is `PTCORR_END`. Threads may share the recording.
+ */
+ptcorr_status ptcorr_flow_get_stream(const struct ptcorr_recording *recording,
+                                     size_t stream,
+                                     uint32_t *cpu,
+                                     uint32_t *tid);
+
+/**
+ * Decodes one stream of a recording in host time, with its CPU's errata and its gaps, and sets `counts`.
+ *
+ * `detail` is a `PTCORR_FLOW_DETAIL_*`. `each` gets every record, and may be null. Returns `PTCORR_END` past
+ * the last stream, and `PTCORR_E_STOPPED` if `each` stops it. Borrows nothing more; threads may share the
+ * recording, each with a `code` of its own.
+ */
+ptcorr_status ptcorr_flow_visit_stream(const struct ptcorr_recording *recording,
+                                       size_t stream,
+                                       uint32_t detail,
+                                       struct ptcorr_flow_code *code,
+                                       ptcorr_flow_record_fn each,
+                                       void *context,
+                                       struct ptcorr_flow_counts *counts,
+                                       size_t counts_size);
+
+/**
  * The most frames that a `ptcorr_call_stack` holds. Deeper calls belong to the top frame.
  */
 #define PTCORR_CALL_STACK_FRAMES 200

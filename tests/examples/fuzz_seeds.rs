@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::{env, fs, io};
 
+use fastrand::Rng;
+use ptcorr_tests::flow::{Habits, Program};
 use ptcorr_tests::perf_writer::{Layout, coresight_writer};
 use ptcorr_tests::sim::{Scenario, Simulation};
 
@@ -24,7 +26,14 @@ fn main() -> io::Result<()> {
     let (trace, file) = (&simulation.cpus[0].recorded, simulation.perf_data().bytes);
     let calls_on_a_file =
         [[25, 0, 0], [28, 0, 0]].into_iter().chain([[29, 200, 0]; 30]).flatten().collect::<Vec<u8>>();
+    let program = |seed, defers_targets| {
+        let habits = Habits { defers_targets, psb_bytes: 200, ..Habits::default() };
+        Program::run(&mut Rng::with_seed(seed), habits, 600).as_fuzz_input()
+    };
     let seeds = [
+        ("flow", program(1, false)),
+        ("flow", program(2, true)),
+        ("flow", [&program(3, false)[..], &trace[..]].concat()),
         ("packets", [&[6, 100, 0, 0, 1, 3, 24], &trace[..]].concat()),
         ("correlation", [&[2, 6, 3, 0], &trace[..]].concat()),
         ("correlation", (0x42..=0xff).collect()),

@@ -1,6 +1,7 @@
 //! What the tests, fuzzers and benchmarks share.
 
 pub mod checks;
+pub mod flow;
 pub mod ip;
 pub mod outside;
 pub mod perf_writer;

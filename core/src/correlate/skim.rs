@@ -3,7 +3,7 @@
 //! A search finds bytes that may start a packet of interest, and [`boundary_from`] says whether they do.
 
 use super::gather::TMA_REACH;
-use crate::packet::parse::{Block, WINDOW, parse};
+use crate::packet::parse::{PebsBlock, WINDOW, parse};
 use crate::packet::{PSB, Packet, boundary_from, psb_run_len};
 use crate::search::{Engine, Needle};
 
@@ -131,6 +131,6 @@ impl Skim<'_> {
     fn packet_at(self, at: usize) -> Option<Packet> {
         let mut window = [0; WINDOW];
         window.iter_mut().zip(self.bytes.get(at..)?).for_each(|(slot, byte)| *slot = *byte);
-        parse(&window, Block::None).0.ok()
+        parse(&window, PebsBlock::None).0.ok()
     }
 }

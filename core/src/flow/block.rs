@@ -1,6 +1,6 @@
 //! A basic block: instructions up to the first that a trace may have to say something about.
 
-use super::instruction::{Class, Instruction, Mode, Undecodable};
+use super::instruction::{Class, ExecMode, Instruction, Undecodable};
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(super) struct Block {
@@ -13,7 +13,7 @@ pub(super) struct Block {
 
 impl Block {
     /// Decodes instructions until one is not plain, or `most` bytes are covered, or the bytes give out.
-    pub(super) fn decode(start: u64, bytes: &[u8], mode: Mode, most: usize) -> Result<Self, Undecodable> {
+    pub(super) fn decode(start: u64, bytes: &[u8], mode: ExecMode, most: usize) -> Result<Self, Undecodable> {
         let most = most.min(usize::from(u8::MAX) - Instruction::LONGEST);
         let mut block = Self { start, size: 0, instructions: 0, last: PLAIN };
         while block.last.class == Class::Other && usize::from(block.size) < most {
@@ -38,12 +38,12 @@ impl Block {
     }
 
     /// Where a direct branch leads, or else the next instruction.
-    pub(super) fn target(&self, mode: Mode) -> u64 {
+    pub(super) fn target(&self, mode: ExecMode) -> u64 {
         let target = self.end().wrapping_add_signed(self.last.displacement.into());
         match mode {
-            Mode::Bits64 => target,
+            ExecMode::Bits64 => target,
             // A far-reaching branch wraps in its segment. The trace lacks the base; it is most often aligned.
-            Mode::Bits16 if (128..=0x8000).contains(&self.last.displacement.unsigned_abs()) => {
+            ExecMode::Bits16 if (128..=0x8000).contains(&self.last.displacement.unsigned_abs()) => {
                 self.last_address() & !0xffff | target & 0xffff
             }
             _ => target & 0xffff_ffff,

@@ -4,14 +4,14 @@
 //! full. So neighbours in time share cache lines, and a link needs no check.
 
 use super::block::Block;
-use super::instruction::{Class, Instruction, Mode};
+use super::instruction::{Class, ExecMode, Instruction};
 
 /// An image and a mode: with an address, the key of a block.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(super) struct Tag(u64);
 
 impl Tag {
-    pub(super) fn new(image: u32, mode: Mode) -> Self {
+    pub(super) fn new(image: u32, mode: ExecMode) -> Self {
         Self(u64::from(image) << 8 | mode as u64)
     }
 }

@@ -38,7 +38,7 @@ pub trait Code {
 
 /// Bytes of code at an address.
 #[derive(Clone, Copy, Debug)]
-pub struct Section<'a> {
+pub struct CodeSection<'a> {
     /// The address of the first byte.
     pub address: u64,
     /// The code.
@@ -47,7 +47,7 @@ pub struct Section<'a> {
     pub space: Space,
 }
 
-impl<'a> Section<'a> {
+impl<'a> CodeSection<'a> {
     /// A section of every address space.
     pub const fn new(address: u64, bytes: &'a [u8]) -> Self {
         Self { address, bytes, space: Space { side: None, vmcs: None, cr3: None } }
@@ -67,10 +67,10 @@ impl<'a> Section<'a> {
 
 /// Code that never changes, as a short list. The sections of one address space must not overlap.
 #[derive(Clone, Copy, Debug)]
-pub struct Sections<'a, S = Section<'a>>(pub &'a [S]);
+pub struct CodeSections<'a, S = CodeSection<'a>>(pub &'a [S]);
 
 /// Sections of the same spaces make one image, which is named after the first of them.
-impl<'a, S: Copy + Into<Section<'a>>> Code for Sections<'a, S> {
+impl<'a, S: Copy + Into<CodeSection<'a>>> Code for CodeSections<'a, S> {
     fn image(&mut self, space: Space, address: u64, _tsc: Option<u64>) -> Option<Image> {
         let mut all = self.0.iter().map(|section| (*section).into());
         let found =

@@ -3,7 +3,7 @@
 use crate::clock::Timing;
 use crate::stream::Errata;
 
-/// Which records to give. [`Counts`](super::Counts) are the same for all.
+/// Which records to give. [`FlowCounts`](super::FlowCounts) are the same for all.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
@@ -21,7 +21,7 @@ pub enum Detail {
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
-pub struct Config {
+pub struct FlowConfig {
     /// How the CPU kept time.
     pub timing: Timing,
     /// The errata to allow for.
@@ -34,7 +34,7 @@ pub struct Config {
     pub address_filters: [Option<[u64; 2]>; 4],
 }
 
-impl Config {
+impl FlowConfig {
     /// Whether a direct branch to this address may have ended the trace with a TIP.PGD that has none.
     pub(super) fn may_hide_target(&self, address: u64) -> bool {
         let mut filters = self.address_filters.iter().flatten().peekable();

@@ -4,12 +4,13 @@ use core::ops::Range;
 
 use super::cache::Cache;
 use super::code::{Code, Image, Space};
-use super::config::{Config, Detail};
-use super::instruction::Mode;
+use super::config::{Detail, FlowConfig};
+use super::goal::{FupReason, Goal};
+use super::instruction::ExecMode;
 use super::linked;
-use super::reader::Reader;
-use super::record::{Counts, Kind, Record};
-use super::walk::{Goal, Reason, Walk};
+use super::reader::BlockReader;
+use super::record::{FlowCounts, FlowKind, FlowRecord};
+use super::walk::Walk;
 use super::walker::{Outcomes, Position, Walker};
 use crate::clock::host::{HostClock, HostStamp, StampSource};
 use crate::search::Engine;
@@ -18,17 +19,17 @@ use crate::vmx::BranchFlags;
 
 /// Follows the instructions of one CPU's stream, which may come in chunks cut at any byte.
 #[derive(Clone, Debug)]
-pub struct Decoder {
-    config: Config,
+pub struct FlowDecoder {
+    config: FlowConfig,
     stream: Interpreter,
     walker: Walker,
     walk: Walk,
     image: Option<Image>,
-    counts: Counts,
+    counts: FlowCounts,
     /// The offset of the last PSB, and the address in its PSB+.
     psb: (u64, Option<u64>),
     /// A gap or the end, to be given once the last packet has been walked.
-    ending: Option<Kind>,
+    ending: Option<FlowKind>,
     ignores_next_tsc: bool,
     /// A CFE has said that the next FUP is that of a VM entry's instruction.
     awaits_entry: bool,
@@ -40,9 +41,9 @@ pub struct Decoder {
     is_done: bool,
 }
 
-impl Decoder {
+impl FlowDecoder {
     /// A decoder at stream offset 0. It starts at the first PSB.
-    pub fn new(config: Config) -> Self {
+    pub fn new(config: FlowConfig) -> Self {
         Self::for_part(config, 0..u64::MAX, false)
     }
 
@@ -51,14 +52,14 @@ impl Decoder {
     /// Its first byte has the offset `part.start`. Feed it until [`is_done`](Self::is_done), which is at the
     /// first `Sync` from `part.end` on. If it `continues` a part that ends at its start, it gives what comes
     /// after that part's records.
-    pub fn for_part(config: Config, part: Range<u64>, continues: bool) -> Self {
+    pub fn for_part(config: FlowConfig, part: Range<u64>, continues: bool) -> Self {
         Self {
             config,
             stream: Interpreter::new(part.start, &config.timing, config.errata, Engine::best()),
             walker: Walker::new(HostClock::new(config.timing)),
             walk: Walk::default(),
             image: None,
-            counts: Counts::default(),
+            counts: FlowCounts::default(),
             psb: (0, None),
             ending: None,
             ignores_next_tsc: false,
@@ -84,7 +85,7 @@ impl Decoder {
         input: &mut &[u8],
         code: &mut dyn Code,
         cache: &mut Cache<'_>,
-        records: &mut [Record],
+        records: &mut [FlowRecord],
     ) -> usize {
         self.decode_with(input, code, cache, records, None)
     }
@@ -94,16 +95,15 @@ impl Decoder {
         input: &mut &[u8],
         code: &mut dyn Code,
         cache: &mut Cache<'_>,
-        records: &mut [Record],
+        records: &mut [FlowRecord],
         mut stamps: Option<&mut StampSource<'_>>,
     ) -> usize {
-        let mut reader = Reader::new(code, cache, self.image);
+        let mut reader = BlockReader::new(code, cache, self.image);
         let mut count = 0;
         while let Some(room @ [_, ..]) = records.get_mut(count..)
             && !self.is_done
         {
             if self.walk.has_goal() {
-                self.walker.offset = self.stream.decoded();
                 if let Some(record) = self.walk.advance(&mut self.walker, &mut reader, &self.config)
                     && let Some((record, place)) = self.admit(record).zip(room.first_mut())
                 {
@@ -142,14 +142,15 @@ impl Decoder {
     /// It goes on at the next PSB, or at once if the input `starts_with_packet`, as after a full ring.
     pub fn mark_loss(&mut self, starts_with_packet: bool) {
         self.stream.restart(self.stream.offset(), starts_with_packet);
-        self.lose(Kind::Lost);
+        self.walker.offset = self.stream.offset();
+        self.lose(FlowKind::Lost);
         self.ignores_next_tsc = false;
     }
 
     /// Ends the stream. [`Self::decode`] then gives the instructions since the last branch.
     pub fn finish(&mut self) {
         if self.walker.has_address() {
-            self.ending.get_or_insert(Kind::End);
+            self.ending.get_or_insert(FlowKind::End);
         }
     }
 
@@ -164,7 +165,7 @@ impl Decoder {
     }
 
     /// The totals so far.
-    pub const fn counts(&self) -> Counts {
+    pub const fn counts(&self) -> FlowCounts {
         self.counts
     }
 
@@ -177,9 +178,15 @@ impl Decoder {
             && self.walker.is_settled()
     }
 
-    fn run_linked(&mut self, input: &mut &[u8], reader: &mut Reader<'_, '_>, room: &mut [Record]) -> usize {
+    fn run_linked(
+        &mut self,
+        input: &mut &[u8],
+        reader: &mut BlockReader<'_, '_>,
+        room: &mut [FlowRecord],
+    ) -> usize {
         let Self { stream, walker, counts, config, .. } = self;
         let (count, goal) = linked::run(config.detail, stream, input, walker, reader, counts, room);
+        self.walker.offset = self.stream.decoded();
         if let Some(goal) = goal {
             self.walk.set_goal(goal);
         }
@@ -187,12 +194,12 @@ impl Decoder {
     }
 
     /// Counts a record, and gives it if it is wanted.
-    fn admit(&mut self, mut record: Record) -> Option<Record> {
-        if record.kind == Kind::Sync {
+    fn admit(&mut self, mut record: FlowRecord) -> Option<FlowRecord> {
+        if record.kind == FlowKind::Sync {
             self.is_done = record.to >= self.end;
         }
         if self.is_muted {
-            self.is_muted = record.kind != Kind::Sync;
+            self.is_muted = record.kind != FlowKind::Sync;
             return None;
         }
         if self.config.detail == Detail::Calls && record.flags - BranchFlags::IN_TX == PLAIN_CONDITIONAL {
@@ -200,7 +207,7 @@ impl Decoder {
             self.counts.add(record.side, 0, 1);
             return None;
         }
-        self.counts.add(record.side, record.instructions.into(), (record.kind == Kind::Branch).into());
+        self.counts.add(record.side, record.instructions.into(), (record.kind == FlowKind::Branch).into());
         self.counts.gaps = self.counts.gaps.wrapping_add(record.kind.is_gap().into());
         if self.config.detail == Detail::Counts {
             (record.start, record.instructions) = (0, 0);
@@ -209,17 +216,19 @@ impl Decoder {
         Some(record)
     }
 
-    fn lose(&mut self, kind: Kind) {
+    fn lose(&mut self, kind: FlowKind) {
         if core::mem::take(&mut self.is_synchronised) {
             self.ending = Some(kind);
             self.walker.clock.forget();
         }
     }
 
-    fn on_step(&mut self, reader: &mut Reader<'_, '_>, offset: u64, step: Step) {
+    fn on_step(&mut self, reader: &mut BlockReader<'_, '_>, offset: u64, step: Step) {
         if let Step::Damage(_) = step {
-            return self.lose(Kind::Damage);
+            self.walker.offset = offset;
+            return self.lose(FlowKind::Damage);
         }
+        self.walker.offset = self.stream.decoded();
         self.is_synchronised = true;
         if !self.walker.clock.on_step(&mut self.stream, step)
             && let Some(goal) = self.goal_of(reader, offset, step)
@@ -240,32 +249,43 @@ impl Decoder {
         if is_host_time { HostStamp::sure(tsc) } else { HostStamp::UNSOLVED }
     }
 
-    fn goal_of(&mut self, reader: &mut Reader<'_, '_>, offset: u64, step: Step) -> Option<Goal> {
+    fn goal_of(&mut self, reader: &mut BlockReader<'_, '_>, offset: u64, step: Step) -> Option<Goal> {
         let was_settled = self.walker.is_settled() && !self.walk.has_source();
         let next = &mut self.walker.next;
+        // An entry from a host that is not traced has no FUP.
+        self.awaits_entry &= !matches!(step, Step::Target(_) | Step::Enable(_) | Step::Disable(_));
         match step {
             Step::Outcomes { count: 0, .. } => {}
             Step::Outcomes { .. } if !self.walker.outcomes.is_empty() => {
-                return Some(Goal::Break(Kind::Mismatch));
+                return Some(Goal::Break(FlowKind::Mismatch));
             }
             Step::Outcomes { bits, count } => {
                 self.walker.outcomes = Outcomes::new(bits, count);
                 return Some(Goal::Outcomes);
             }
-            Step::Target(target) => return Some(target.map_or(Goal::Break(Kind::Mismatch), Goal::Target)),
-            Step::Enable(target) => return Some(target.map_or(Goal::Break(Kind::Mismatch), Goal::Enable)),
+            Step::Target(target) => {
+                return Some(target.map_or(Goal::Break(FlowKind::Mismatch), Goal::Target));
+            }
+            Step::Enable(target) => {
+                return Some(target.map_or(Goal::Break(FlowKind::Mismatch), Goal::Enable));
+            }
             Step::Disable(target) => return Some(Goal::Disable(target)),
             Step::Source(address) => {
-                let reason =
-                    if core::mem::take(&mut self.awaits_entry) { Reason::Other } else { Reason::Source };
+                let reason = if core::mem::take(&mut self.awaits_entry) {
+                    FupReason::Other
+                } else {
+                    FupReason::Source
+                };
                 return Some(Goal::Reach(address?, reason));
             }
             Step::Place(address, Binding::Psb) => self.psb.1 = address,
-            Step::Place(address, Binding::Overflow) => return Some(Goal::Reach(address?, Reason::Overflow)),
-            Step::Place(address, Binding::Transaction) => {
-                return Some(Goal::Reach(address?, Reason::Transaction));
+            Step::Place(address, Binding::Overflow) => {
+                return Some(Goal::Reach(address?, FupReason::Overflow));
             }
-            Step::Place(address, Binding::Other) => return Some(Goal::Reach(address?, Reason::Other)),
+            Step::Place(address, Binding::Transaction) => {
+                return Some(Goal::Reach(address?, FupReason::Transaction));
+            }
+            Step::Place(address, Binding::Other) => return Some(Goal::Reach(address?, FupReason::Other)),
             Step::Paging { cr3, before } => {
                 (next.space.side, next.space.cr3) = (self.stream.side(), Some(cr3));
                 let is_crossing = before.is_some() && before != self.stream.side();
@@ -283,8 +303,10 @@ impl Decoder {
             Step::Crossing(side, _) => {
                 (next.space.side, self.awaits_entry) = (Some(side), side == Side::Guest)
             }
-            Step::Mode { long: true, .. } => next.mode = Mode::Bits64,
-            Step::Mode { default_32, .. } => next.mode = if default_32 { Mode::Bits32 } else { Mode::Bits16 },
+            Step::Mode { long: true, .. } => next.mode = ExecMode::Bits64,
+            Step::Mode { default_32, .. } => {
+                next.mode = if default_32 { ExecMode::Bits32 } else { ExecMode::Bits16 }
+            }
             Step::Transaction { inside, abort } => {
                 (next.is_in_transaction, self.walk.is_abort) = (inside, abort)
             }
@@ -298,14 +320,14 @@ impl Decoder {
                 next.space.side = self.stream.side().or(next.space.vmcs.is_none().then_some(Side::Host));
                 self.walk.is_abort = false;
                 return Some(
-                    self.psb.1.map_or(Goal::Off, |address| Goal::Reach(address, Reason::Psb(self.psb.0))),
+                    self.psb.1.map_or(Goal::Off, |address| Goal::Reach(address, FupReason::Psb(self.psb.0))),
                 );
             }
             Step::Overflow => {
                 self.walker.clock.on_overflow();
                 next.space.side = next.space.vmcs.is_none().then_some(Side::Host);
                 (next.space.cr3, next.is_in_transaction, self.walk.is_abort) = (None, false, false);
-                return Some(Goal::Break(Kind::Overflow));
+                return Some(Goal::Break(FlowKind::Overflow));
             }
             Step::Stop => return Some(Goal::Off),
             _ => {}

@@ -7,7 +7,7 @@ use crate::vmx::BranchFlags;
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[allow(missing_docs, reason = "the names say it")]
-pub enum Mode {
+pub enum ExecMode {
     Bits16 = 16,
     Bits32 = 32,
     #[default]
@@ -175,7 +175,7 @@ impl Instruction {
 
     /// Decodes the instruction at the start of `bytes`, as an Intel processor would.
     #[inline]
-    pub fn decode(bytes: &[u8], mode: Mode) -> Result<Self, Undecodable> {
+    pub fn decode(bytes: &[u8], mode: ExecMode) -> Result<Self, Undecodable> {
         let mut bytes = Bytes { all: bytes.get(..Self::LONGEST).unwrap_or(bytes), len: 0 };
         let decoded = match read_opcode(&mut bytes, mode) {
             Some(Opcode { operands: b'-', .. }) => return Err(Undecodable::Invalid),
@@ -187,8 +187,8 @@ impl Instruction {
 }
 
 #[inline(always)]
-fn read_opcode(bytes: &mut Bytes<'_>, mode: Mode) -> Option<Opcode> {
-    let is_long = mode == Mode::Bits64;
+fn read_opcode(bytes: &mut Bytes<'_>, mode: ExecMode) -> Option<Opcode> {
+    let is_long = mode == ExecMode::Bits64;
     let mut opcode = Opcode::default();
     let mut byte = loop {
         match bytes.take()? {
@@ -239,12 +239,12 @@ fn read_extended(bytes: &mut Bytes<'_>, escape: u8, mut opcode: Opcode) -> Optio
 }
 
 #[inline(always)]
-fn read_operands(bytes: &mut Bytes<'_>, mode: Mode, opcode: &Opcode) -> Option<Instruction> {
+fn read_operands(bytes: &mut Bytes<'_>, mode: ExecMode, opcode: &Opcode) -> Option<Instruction> {
     let is_wide = opcode.rex & REX_W != 0;
-    let word = if !is_wide && (mode == Mode::Bits16) != opcode.flips_operand_size { 2 } else { 4 };
+    let word = if !is_wide && (mode == ExecMode::Bits16) != opcode.flips_operand_size { 2 } else { 4 };
     let address = match (mode, opcode.flips_address_size) {
-        (Mode::Bits64, false) => 8,
-        (Mode::Bits16, false) | (Mode::Bits32, true) => 2,
+        (ExecMode::Bits64, false) => 8,
+        (ExecMode::Bits16, false) | (ExecMode::Bits32, true) => 2,
         _ => 4,
     };
     let modrm = match opcode.operands {
@@ -259,7 +259,7 @@ fn read_operands(bytes: &mut Bytes<'_>, mode: Mode, opcode: &Opcode) -> Option<I
         b'w' => 2,
         b'e' => 3,
         b'D' => 4,
-        b'j' if mode == Mode::Bits64 => 4,
+        b'j' if mode == ExecMode::Bits64 => 4,
         b'v' if is_wide => 8,
         b'z' | b'Z' | b'j' | b'v' => word,
         b'T' if is_test => word,

@@ -5,11 +5,11 @@
 
 use super::cache::{Cache, Slot, Tag};
 use super::config::Detail;
+use super::goal::Goal;
 use super::instruction::Class;
-use super::reader::Reader;
-use super::record::{Counts, Record};
+use super::reader::BlockReader;
+use super::record::{FlowCounts, FlowRecord};
 use super::returns::Returns;
-use super::walk::Goal;
 use super::walker::{Outcomes, Walker};
 use crate::packet::Packet;
 use crate::packet::parse::parse_common;
@@ -28,9 +28,9 @@ pub(super) fn run(
     stream: &mut Interpreter,
     input: &mut &[u8],
     at: &mut Walker,
-    reader: &mut Reader<'_, '_>,
-    counts: &mut Counts,
-    records: &mut [Record],
+    reader: &mut BlockReader<'_, '_>,
+    counts: &mut FlowCounts,
+    records: &mut [FlowRecord],
 ) -> (usize, Option<Goal>) {
     match detail {
         Detail::Branches => run_with::<true, true>(stream, input, at, reader, counts, records),
@@ -48,14 +48,14 @@ struct Chain<'a, const RECORDS: bool, const ALL: bool> {
     index: u32,
     returns: &'a mut Returns,
     /// Holds what the records have in common.
-    template: &'a Record,
+    template: &'a FlowRecord,
     start: u64,
     tsc: u64,
     /// Those of the run, and those of earlier runs.
     instructions: u64,
     given: u64,
     branches: u64,
-    records: &'a mut [Record],
+    records: &'a mut [FlowRecord],
     count: usize,
 }
 
@@ -64,9 +64,9 @@ fn run_with<const RECORDS: bool, const ALL: bool>(
     stream: &mut Interpreter,
     input: &mut &[u8],
     at: &mut Walker,
-    reader: &mut Reader<'_, '_>,
-    counts: &mut Counts,
-    records: &mut [Record],
+    reader: &mut BlockReader<'_, '_>,
+    counts: &mut FlowCounts,
+    records: &mut [FlowRecord],
 ) -> (usize, Option<Goal>) {
     let Some((index, image)) = reader.cached(&at.run, at.ip).filter(|_| at.has_time_like_clock()) else {
         return (0, None);

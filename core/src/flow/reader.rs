@@ -4,10 +4,10 @@ use super::block::Block;
 use super::cache::{Cache, Tag, UNLINKED};
 use super::code::{Code, Image};
 use super::instruction::{Instruction, Undecodable};
-use super::record::{Kind, Record};
+use super::record::{FlowKind, FlowRecord};
 
 /// What a decoder borrows for one call.
-pub(super) struct Reader<'a, 'storage> {
+pub(super) struct BlockReader<'a, 'storage> {
     code: &'a mut dyn Code,
     pub(super) cache: &'a mut Cache<'storage>,
     /// The image of the last block, while the next may be of it too.
@@ -16,17 +16,17 @@ pub(super) struct Reader<'a, 'storage> {
     edge: Option<(u32, bool, u64)>,
 }
 
-impl<'a, 'storage> Reader<'a, 'storage> {
+impl<'a, 'storage> BlockReader<'a, 'storage> {
     pub(super) fn new(code: &'a mut dyn Code, cache: &'a mut Cache<'storage>, image: Option<Image>) -> Self {
         Self { code, cache, image, edge: None }
     }
 
     /// The block at an address and its slot, in the space, mode and time of `run`. Or else the kind of gap.
-    pub(super) fn block(&mut self, run: &Record, address: u64) -> Result<(Block, u32), Kind> {
+    pub(super) fn block(&mut self, run: &FlowRecord, address: u64) -> Result<(Block, u32), FlowKind> {
         let found = match self.current(run).map(|image| self.block_of(image.id, run, address)) {
-            None | Some(Err(Kind::NoCode)) => {
+            None | Some(Err(FlowKind::NoCode)) => {
                 self.image = self.code.image(run.space(), address, run.tsc());
-                self.block_of(self.image.ok_or(Kind::NoCode)?.id, run, address)
+                self.block_of(self.image.ok_or(FlowKind::NoCode)?.id, run, address)
             }
             Some(found) => found,
         }?;
@@ -35,7 +35,7 @@ impl<'a, 'storage> Reader<'a, 'storage> {
     }
 
     /// The slot and image of the block at an address, if it is at hand.
-    pub(super) fn cached(&mut self, run: &Record, address: u64) -> Option<(u32, Image)> {
+    pub(super) fn cached(&mut self, run: &FlowRecord, address: u64) -> Option<(u32, Image)> {
         let image = self.current(run)?;
         let slot = self.cache.find(Tag::new(image.id, run.mode), address)?;
         self.join(address, slot);
@@ -45,10 +45,10 @@ impl<'a, 'storage> Reader<'a, 'storage> {
     /// As `block`, but it ends where `stop` is, if it runs across that.
     pub(super) fn block_before(
         &mut self,
-        run: &Record,
+        run: &FlowRecord,
         address: u64,
         stop: u64,
-    ) -> Result<(Block, u32), Kind> {
+    ) -> Result<(Block, u32), FlowKind> {
         let (block, slot) = self.block(run, address)?;
         let distance = stop.wrapping_sub(address);
         let Some(image) = self.image.filter(|_| (1..u64::from(block.size)).contains(&distance)) else {
@@ -63,7 +63,7 @@ impl<'a, 'storage> Reader<'a, 'storage> {
         self.edge = Some((slot, taken, address));
     }
 
-    fn current(&self, run: &Record) -> Option<Image> {
+    fn current(&self, run: &FlowRecord) -> Option<Image> {
         self.image.filter(|image| run.tsc().is_none_or(|tsc| tsc < image.until))
     }
 
@@ -73,7 +73,7 @@ impl<'a, 'storage> Reader<'a, 'storage> {
         }
     }
 
-    fn block_of(&mut self, image: u32, run: &Record, address: u64) -> Result<(Block, u32), Kind> {
+    fn block_of(&mut self, image: u32, run: &FlowRecord, address: u64) -> Result<(Block, u32), FlowKind> {
         let tag = Tag::new(image, run.mode);
         if let Some(index) = self.cache.find(tag, address)
             && let Some(slot) = self.cache.slot(index)
@@ -83,24 +83,29 @@ impl<'a, 'storage> Reader<'a, 'storage> {
         let bytes = self.code.read(image, address);
         match Block::decode(address, bytes, run.mode, usize::MAX) {
             Ok(block) => Ok((block, self.store(tag, &block))),
-            Err(Undecodable::Invalid) => Err(Kind::BadInstruction),
-            Err(Undecodable::Short) if bytes.is_empty() => Err(Kind::NoCode),
+            Err(Undecodable::Invalid) => Err(FlowKind::BadInstruction),
+            Err(Undecodable::Short) if bytes.is_empty() => Err(FlowKind::NoCode),
             Err(Undecodable::Short) => self.straddling(image, run, address),
         }
     }
 
     /// An instruction that takes more than one read.
     #[cold]
-    fn straddling(&mut self, first_image: u32, run: &Record, address: u64) -> Result<(Block, u32), Kind> {
+    fn straddling(
+        &mut self,
+        first_image: u32,
+        run: &FlowRecord,
+        address: u64,
+    ) -> Result<(Block, u32), FlowKind> {
         let (mut bytes, mut image) = ([0; Instruction::LONGEST], first_image);
         for len in 1..=Instruction::LONGEST {
             let next = address.wrapping_add(len as u64 - 1);
             if self.code.read(image, next).is_empty() {
-                image = self.code.image(run.space(), next, run.tsc()).ok_or(Kind::NoCode)?.id;
+                image = self.code.image(run.space(), next, run.tsc()).ok_or(FlowKind::NoCode)?.id;
             }
-            let known = bytes.get_mut(..len).ok_or(Kind::NoCode)?;
-            *known.last_mut().ok_or(Kind::NoCode)? =
-                *self.code.read(image, next).first().ok_or(Kind::NoCode)?;
+            let known = bytes.get_mut(..len).ok_or(FlowKind::NoCode)?;
+            *known.last_mut().ok_or(FlowKind::NoCode)? =
+                *self.code.read(image, next).first().ok_or(FlowKind::NoCode)?;
             match Block::decode(address, known, run.mode, 1) {
                 Ok(block) if image == first_image => {
                     return Ok((block, self.store(Tag::new(image, run.mode), &block)));
@@ -110,7 +115,7 @@ impl<'a, 'storage> Reader<'a, 'storage> {
                 Err(Undecodable::Invalid) => break,
             }
         }
-        Err(Kind::BadInstruction)
+        Err(FlowKind::BadInstruction)
     }
 
     fn store(&mut self, tag: Tag, block: &Block) -> u32 {

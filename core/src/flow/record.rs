@@ -3,7 +3,7 @@
 use core::ffi::CStr;
 
 use super::code::Space;
-use super::instruction::Mode;
+use super::instruction::ExecMode;
 use crate::stream::Side;
 use crate::vmx::BranchFlags;
 
@@ -11,14 +11,14 @@ use crate::vmx::BranchFlags;
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
-pub enum Kind {
+pub enum FlowKind {
     /// A taken branch, an asynchronous one, or the beginning or end of tracing: see the flags.
     Branch = 1,
     /// A PSB, whose address is the one that the decoder has reached.
     Sync = 2,
     /// The page tables change with no branch.
     Paging = 3,
-    /// A PTWRITE: see [`Record::payload`].
+    /// A PTWRITE: see [`FlowRecord::payload`].
     Ptwrite = 4,
     /// A transaction begins.
     TransactionBegin = 5,
@@ -44,10 +44,10 @@ pub enum Kind {
     UnknownReturn = 15,
 }
 
-impl Kind {
+impl FlowKind {
     /// Every kind.
     pub const ALL: &[Self] = {
-        use Kind::*;
+        use FlowKind::*;
         &[
             Branch,
             Sync,
@@ -98,7 +98,7 @@ impl Kind {
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[repr(C)]
-pub struct Record {
+pub struct FlowRecord {
     /// The address of the first instruction, if there is any.
     pub start: u64,
     /// The address of the branch or PTWRITE instruction. With a `len` of 0, that of the next one to run.
@@ -111,11 +111,11 @@ pub struct Record {
     /// perf's flags for a branch. Other kinds have at most `IN_TX`.
     pub flags: BranchFlags,
     /// What ends the run.
-    pub kind: Kind,
+    pub kind: FlowKind,
     /// The length of the instruction at `from`, or 0 if that did not run. A call returns to `from + len`.
     pub len: u8,
     /// How to decode the instructions.
-    pub mode: Mode,
+    pub mode: ExecMode,
     pub(super) side: Option<Side>,
     pub(super) target_side: Option<Side>,
     pub(super) has_tsc: bool,
@@ -130,7 +130,7 @@ pub struct Record {
 /// Neither a VMCS nor a CR3 has this many bits.
 const UNKNOWN: u64 = u64::MAX;
 
-impl Record {
+impl FlowRecord {
     /// For filling an array.
     pub const EMPTY: Self = Self {
         start: 0,
@@ -139,9 +139,9 @@ impl Record {
         tsc: 0,
         instructions: 0,
         flags: BranchFlags::empty(),
-        kind: Kind::Branch,
+        kind: FlowKind::Branch,
         len: 0,
-        mode: Mode::Bits64,
+        mode: ExecMode::Bits64,
         side: None,
         target_side: None,
         has_tsc: false,
@@ -172,12 +172,12 @@ impl Record {
 
     /// The operand of a PTWRITE.
     pub fn payload(&self) -> Option<u64> {
-        (self.kind == Kind::Ptwrite).then_some(self.to)
+        (self.kind == FlowKind::Ptwrite).then_some(self.to)
     }
 
     /// The stream offset of a `Sync`'s PSB, or the one up to which the trace had been read at a gap.
     pub fn offset(&self) -> Option<u64> {
-        (self.kind == Kind::Sync || self.kind.is_gap()).then_some(self.to)
+        (self.kind == FlowKind::Sync || self.kind.is_gap()).then_some(self.to)
     }
 
     pub(super) fn is_in_guest(&self) -> bool {
@@ -194,7 +194,7 @@ impl Record {
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
-pub struct Counts {
+pub struct FlowCounts {
     /// The host's instructions.
     pub host: u64,
     /// Guests' instructions.
@@ -207,7 +207,7 @@ pub struct Counts {
     pub gaps: u64,
 }
 
-impl Counts {
+impl FlowCounts {
     pub(super) fn add(&mut self, side: Option<Side>, instructions: u64, branches: u64) {
         let total = match side {
             Some(Side::Host) => &mut self.host,

@@ -2,21 +2,24 @@
 
 use super::cache::Cache;
 use super::code::Code;
-use super::config::Config;
-use super::decoder::Decoder;
-use super::record::Record;
+use super::config::FlowConfig;
+use super::decoder::FlowDecoder;
+use super::record::FlowRecord;
 use crate::clock::host::HostStamp;
 use crate::packet::{self, Packet};
-use crate::recording::{Correlated, Part, Recording};
+use crate::recording::{Correlated, Part, Queue, Recording};
 
-impl Config {
-    /// For the trace of this recording, through [`Decoder::decode_part`].
+/// 4 KiB of stack.
+const RECORDS_AT_ONCE: usize = 64;
+
+impl FlowConfig {
+    /// For the trace of this recording, through [`FlowDecoder::decode_part`].
     pub fn of(recording: &Recording<'_>) -> Self {
         Self { timing: recording.config.timing, errata: recording.config.errata, ..Self::default() }
     }
 }
 
-impl Decoder {
+impl FlowDecoder {
     /// As [`decode`](Self::decode), for the next part of a queue. It leaves the rest in `part`.
     ///
     /// Times are the host's, and a gap before the part is marked. Stream offsets run on across gaps.
@@ -26,7 +29,7 @@ impl Decoder {
         part: &mut Part<'_>,
         code: &mut dyn Code,
         cache: &mut Cache<'_>,
-        records: &mut [Record],
+        records: &mut [FlowRecord],
     ) -> usize {
         if core::mem::take(&mut part.gap_before) {
             let buffer = correlated.recording.buffers.get(part.buffer).filter(|_| part.start == 0);
@@ -40,6 +43,32 @@ impl Decoder {
         let count = self.decode_with(&mut input, code, cache, records, Some(&mut stamps));
         *part = part.slice(part.bytes.len().saturating_sub(input.len())..part.bytes.len());
         count
+    }
+
+    /// Decodes all of a queue, and gives `each` its records a few at a time, until that returns an error.
+    pub fn decode_queue<E>(
+        &mut self,
+        correlated: &Correlated<'_>,
+        queue: &Queue,
+        code: &mut dyn Code,
+        cache: &mut Cache<'_>,
+        mut each: impl FnMut(&[FlowRecord]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut records = [FlowRecord::EMPTY; RECORDS_AT_ONCE];
+        for mut part in correlated.parts_of(queue).map(Some).chain([None]) {
+            if part.is_none() {
+                self.finish();
+            }
+            let mut count = records.len();
+            while count == records.len() {
+                count = match &mut part {
+                    Some(part) => self.decode_part(correlated, part, code, cache, &mut records),
+                    None => self.decode(&mut &[][..], code, cache, &mut records),
+                };
+                each(records.get(..count).unwrap_or_default())?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -7,14 +7,14 @@ use super::cache::UNLINKED;
 const DEPTH: u8 = 64;
 
 #[derive(Clone, Debug)]
-struct Ring {
+struct ReturnRing {
     addresses: [u64; DEPTH as usize],
     /// Counts pushes less pops.
     top: u8,
     len: u8,
 }
 
-impl Ring {
+impl ReturnRing {
     const EMPTY: Self = Self { addresses: [0; DEPTH as usize], top: 0, len: 0 };
 
     #[inline(always)]
@@ -47,18 +47,22 @@ impl Ring {
 #[derive(Clone, Debug)]
 pub(super) struct Returns {
     /// The CPU's stack, down to the last gap.
-    ring: Ring,
+    ring: ReturnRing,
     /// The slot of each call's block. The cache may have been cleared since.
     callers: [u32; DEPTH as usize],
     /// The host's calls from before a VM entry that have not returned.
-    host: Ring,
+    host: ReturnRing,
     /// How many of those the ring holds too, unless the running guest has had a gap.
     copied: u8,
 }
 
 impl Returns {
-    pub(super) const EMPTY: Self =
-        Self { ring: Ring::EMPTY, callers: [UNLINKED; DEPTH as usize], host: Ring::EMPTY, copied: 0 };
+    pub(super) const EMPTY: Self = Self {
+        ring: ReturnRing::EMPTY,
+        callers: [UNLINKED; DEPTH as usize],
+        host: ReturnRing::EMPTY,
+        copied: 0,
+    };
 
     #[inline(always)]
     pub(super) fn push(&mut self, address: u64, caller: u32) {

@@ -3,60 +3,16 @@
 //!
 //! This is the whole of the rules. `linked` only repeats the commonest of them, faster.
 
+use super::ahead::{Ahead, look_ahead};
 use super::block::Block;
-use super::config::Config;
+use super::config::FlowConfig;
+use super::goal::{FupReason, Goal};
 use super::instruction::Class;
-use super::reader::Reader;
-use super::record::{Kind, Record};
+use super::reader::BlockReader;
+use super::record::{FlowKind, FlowRecord};
 use super::walker::{Outcomes, Position, Walker};
 use crate::stream::{Errata, Side};
 use crate::vmx::{Branch, BranchFlags};
-
-/// No real code runs through this many blocks, up to 240 MiB, without a conditional branch.
-const MOST_BLOCKS_WITHOUT_TRACE: u32 = 1 << 20;
-
-/// What the last packet asks of the walk.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(super) enum Goal {
-    /// Use up the walker's outcomes.
-    Outcomes,
-    /// Reach the branch that a TIP is for.
-    Target(u64),
-    /// Reach the branch that a TIP.PGD is for.
-    Disable(Option<u64>),
-    /// TIP.PGE.
-    Enable(u64),
-    /// Reach the address of a FUP.
-    Reach(u64, Reason),
-    /// Reach the MOV to CR3 that a PIP is for, if any.
-    Paging,
-    /// Reach the PTWRITE that wrote this.
-    Ptwrite(u64),
-    /// End the run where it is.
-    Break(Kind),
-    /// The trace says that tracing is off.
-    Off,
-}
-
-/// Why there is a FUP.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(super) enum Reason {
-    /// An asynchronous branch follows.
-    Source,
-    /// The PSB at this offset.
-    Psb(u64),
-    Overflow,
-    Transaction,
-    /// The walk need not get there.
-    Other,
-}
-
-/// What the code leads to before it needs more trace.
-enum Ahead {
-    Found,
-    Branch(Class),
-    Gap(Kind),
-}
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Walk {
@@ -70,6 +26,8 @@ pub(super) struct Walk {
     defers_targets: bool,
     /// Outcomes were dropped in a gap. If TIPs are deferred, they may belong after the next ones.
     has_dropped_outcomes: bool,
+    /// The last address that was stated came after an overflow, on a CPU with erratum APL12.
+    may_be_off: bool,
 }
 
 impl Walk {
@@ -93,18 +51,18 @@ impl Walk {
     pub(super) fn advance(
         &mut self,
         at: &mut Walker,
-        reader: &mut Reader<'_, '_>,
-        config: &Config,
-    ) -> Option<Record> {
+        reader: &mut BlockReader<'_, '_>,
+        config: &FlowConfig,
+    ) -> Option<FlowRecord> {
         let goal = self.goal?;
         let stepped = match goal {
             Goal::Break(kind) => {
                 Ok(self.done(Some(if kind.is_gap() { at.gap(kind) } else { at.end_run(kind, 0) })))
             }
             _ if !at.outcomes.is_empty() && !matches!(goal, Goal::Outcomes | Goal::Target(_)) => {
-                Err(Kind::Mismatch)
+                Err(FlowKind::Mismatch)
             }
-            Goal::Off if at.position == Position::Known => Err(Kind::Lost),
+            Goal::Off if at.position == Position::Known => Err(FlowKind::Lost),
             Goal::Off => {
                 at.position = Position::Off;
                 Ok(self.done(None))
@@ -117,16 +75,16 @@ impl Walk {
             Goal::Outcomes | Goal::Target(_) => self.consume(at, reader, goal),
             Goal::Disable(target) => self.disable(at, reader, config, target),
             Goal::Reach(address, reason) => self.reach(at, reader, config, address, reason),
-            Goal::Paging => self.reach_instruction(at, reader, Class::LoadCr3, Kind::Paging, 0),
+            Goal::Paging => self.reach_instruction(at, reader, Class::LoadCr3, FlowKind::Paging, 0),
             Goal::Ptwrite(payload) => {
-                self.reach_instruction(at, reader, Class::Ptwrite, Kind::Ptwrite, payload)
+                self.reach_instruction(at, reader, Class::Ptwrite, FlowKind::Ptwrite, payload)
             }
         };
         // The goal stays, and may be where decoding goes on.
         stepped.unwrap_or_else(|kind| Some(at.gap(kind)))
     }
 
-    fn done(&mut self, record: Option<Record>) -> Option<Record> {
+    fn done(&mut self, record: Option<FlowRecord>) -> Option<FlowRecord> {
         self.goal = None;
         record
     }
@@ -134,8 +92,8 @@ impl Walk {
     fn enable(
         &mut self,
         at: &mut Walker,
-        reader: &mut Reader<'_, '_>,
-        config: &Config,
+        reader: &mut BlockReader<'_, '_>,
+        config: &FlowConfig,
         address: u64,
     ) -> Stepped {
         match at.position {
@@ -145,14 +103,19 @@ impl Walk {
                     return Ok(self.done(None));
                 }
             }
-            Position::Stated | Position::Known => return Err(Kind::Mismatch),
+            Position::Stated | Position::Known => return Err(FlowKind::Mismatch),
             Position::Off | Position::Lost => {}
         }
         Ok(self.done(Some(at.begin(reader, address))))
     }
 
     /// Erratum SKD022: the FUP was not that of an interrupt.
-    fn is_entry_with_fup(&mut self, at: &Walker, reader: &mut Reader<'_, '_>, config: &Config) -> bool {
+    fn is_entry_with_fup(
+        &mut self,
+        at: &Walker,
+        reader: &mut BlockReader<'_, '_>,
+        config: &FlowConfig,
+    ) -> bool {
         let is_entry =
             |(block, _): (Block, u32)| block.instructions == 1 && block.last.class == Class::VmEntry;
         let strikes = config.errata.contains(Errata::SKD022)
@@ -165,10 +128,10 @@ impl Walk {
     fn interrupt(
         &mut self,
         at: &mut Walker,
-        reader: &mut Reader<'_, '_>,
+        reader: &mut BlockReader<'_, '_>,
         target: Option<u64>,
         disables: bool,
-    ) -> Option<Record> {
+    ) -> Option<FlowRecord> {
         let (from, was_lost) = (self.source.take().unwrap_or(0), !at.has_address());
         let (from_guest, to_guest) =
             (at.run.side != Some(Side::Host), at.next.space.side != Some(Side::Host));
@@ -176,15 +139,15 @@ impl Walk {
             true => Branch::TransactionAbort,
             false => Branch::Asynchronous { has_target: target.is_some(), from_guest, to_guest },
         };
-        let record = Record { from, ..cross(at, reader, None, branch.flags(), target, disables) };
-        self.done(if was_lost && !disables { confirm(at, reader, record) } else { Some(record) })
+        let record = FlowRecord { from, ..at.cross(reader, None, branch.flags(), target, disables) };
+        self.done(if was_lost && !disables { at.confirm(reader, record) } else { Some(record) })
     }
 
     /// Meets a goal with no address to start from.
-    fn resume(&mut self, at: &mut Walker, reader: &mut Reader<'_, '_>, goal: Goal) -> Stepped {
+    fn resume(&mut self, at: &mut Walker, reader: &mut BlockReader<'_, '_>, goal: Goal) -> Stepped {
         let is_off = at.position == Position::Off;
         let record = match goal {
-            Goal::Outcomes | Goal::Target(_) if is_off => return Err(Kind::Mismatch),
+            Goal::Outcomes | Goal::Target(_) if is_off => return Err(FlowKind::Mismatch),
             Goal::Outcomes => {
                 (at.outcomes, self.has_dropped_outcomes) = (Outcomes::NONE, true);
                 None
@@ -192,21 +155,21 @@ impl Walk {
             Goal::Target(target)
                 if at.run.side == Some(Side::Host) && at.next.space.side == Some(Side::Guest) =>
             {
-                Some(cross(at, reader, None, Class::VmEntry.flags(), Some(target), false))
+                Some(at.cross(reader, None, Class::VmEntry.flags(), Some(target), false))
             }
             Goal::Target(_) if self.defers_targets && self.has_dropped_outcomes => None,
             Goal::Target(target) => {
                 let record = at.begin(reader, target);
-                confirm(at, reader, record)
+                at.confirm(reader, record)
             }
             Goal::Disable(target) if !is_off => {
-                Some(cross(at, reader, None, BranchFlags::empty(), target, true))
+                Some(at.cross(reader, None, BranchFlags::empty(), target, true))
             }
-            Goal::Reach(address, Reason::Source) if !is_off => {
+            Goal::Reach(address, FupReason::Source) if !is_off => {
                 self.source = Some(address);
                 None
             }
-            Goal::Reach(address, Reason::Psb(_) | Reason::Overflow | Reason::Transaction) => {
+            Goal::Reach(address, FupReason::Psb(_) | FupReason::Overflow | FupReason::Transaction) => {
                 // The goal stays: it is now reached.
                 let record = at.begin(reader, address);
                 at.position = Position::Stated;
@@ -214,7 +177,7 @@ impl Walk {
             }
             Goal::Ptwrite(payload) => {
                 at.take_time();
-                Some(at.end_run(Kind::Ptwrite, payload))
+                Some(at.end_run(FlowKind::Ptwrite, payload))
             }
             Goal::Paging => {
                 at.settle(reader);
@@ -226,7 +189,7 @@ impl Walk {
     }
 
     /// Walks to the next branch that needs trace, and gives it an outcome or the target.
-    fn consume(&mut self, at: &mut Walker, reader: &mut Reader<'_, '_>, goal: Goal) -> Stepped {
+    fn consume(&mut self, at: &mut Walker, reader: &mut BlockReader<'_, '_>, goal: Goal) -> Stepped {
         at.position = Position::Known;
         let (block, slot) = reader.block(&at.run, at.ip)?;
         if !block.last.class.needs_trace() {
@@ -237,14 +200,14 @@ impl Walk {
             }
             // Only a branch that is known to lead out is linked, so no loop of links can be endless.
             reader.follow(slot, true, block.target(at.run.mode));
-            return Ok(pass(at, &block, slot));
+            return Ok(at.pass(&block, slot));
         }
         let taken = at.outcomes.is_taken();
         let record = match (block.last.class, goal) {
-            (Class::Conditional, Goal::Target(_)) => return Err(Kind::Mismatch),
+            (Class::Conditional, Goal::Target(_)) => return Err(FlowKind::Mismatch),
             (_, Goal::Target(target)) => {
                 self.defers_targets |= !at.outcomes.is_empty();
-                Some(take(at, reader, &block, slot, Some(target), false))
+                Some(at.take(reader, &block, slot, Some(target), false))
             }
             (Class::Conditional, _) => {
                 at.take_time();
@@ -254,9 +217,9 @@ impl Walk {
                 reader.follow(slot, taken, at.ip);
                 record
             }
-            (Class::Return, _) if !taken => return Err(Kind::Mismatch),
+            (Class::Return, _) if !taken => return Err(FlowKind::Mismatch),
             (Class::Return, _) => {
-                let (target, caller) = at.returns.pop(at.run.is_in_guest()).ok_or(Kind::UnknownReturn)?;
+                let (target, caller) = at.returns.pop(at.run.is_in_guest()).ok_or(FlowKind::UnknownReturn)?;
                 if reader.cache.slot(caller).is_some_and(|caller| caller.end() == target) {
                     reader.follow(caller, false, target);
                 }
@@ -274,9 +237,9 @@ impl Walk {
         Ok(record)
     }
 
-    fn check_for_loop(&mut self, at: &Walker, reader: &mut Reader<'_, '_>) -> Result<(), Kind> {
-        self.is_clear = !matches!(look_ahead(at, reader, None, |_| false), Ahead::Gap(Kind::EndlessLoop));
-        if self.is_clear { Ok(()) } else { Err(Kind::EndlessLoop) }
+    fn check_for_loop(&mut self, at: &Walker, reader: &mut BlockReader<'_, '_>) -> Result<(), FlowKind> {
+        self.is_clear = !matches!(look_ahead(at, reader, None, |_| false), Ahead::Gap(FlowKind::EndlessLoop));
+        if self.is_clear { Ok(()) } else { Err(FlowKind::EndlessLoop) }
     }
 
     /// A TIP.PGD stands for the next branch's packet. But a filter may end the trace sooner: by address where
@@ -284,8 +247,8 @@ impl Walk {
     fn disable(
         &mut self,
         at: &mut Walker,
-        reader: &mut Reader<'_, '_>,
-        config: &Config,
+        reader: &mut BlockReader<'_, '_>,
+        config: &FlowConfig,
         target: Option<u64>,
     ) -> Stepped {
         let mode = at.run.mode;
@@ -295,27 +258,28 @@ impl Walk {
             (None, class) => class == Class::LoadCr3,
         };
         if !core::mem::replace(&mut self.is_clear, true)
-            && let Ahead::Gap(Kind::EndlessLoop) = look_ahead(at, reader, target, leaves)
+            && let Ahead::Gap(FlowKind::EndlessLoop) = look_ahead(at, reader, target, leaves)
         {
-            return Err(Kind::EndlessLoop);
+            return Err(FlowKind::EndlessLoop);
         }
         let (block, slot) = reader.block_before(&at.run, at.ip, target.unwrap_or(at.ip))?;
         if !block.last.class.needs_trace() && !leaves(&block) {
-            return Ok(pass(at, &block, slot));
+            return Ok(at.pass(&block, slot));
         }
         let direct = matches!(block.last.class, Class::Jump | Class::Call).then(|| block.target(mode));
-        Ok(self.done(Some(take(at, reader, &block, slot, target.or(direct), true))))
+        Ok(self.done(Some(at.take(reader, &block, slot, target.or(direct), true))))
     }
 
     fn reach(
         &mut self,
         at: &mut Walker,
-        reader: &mut Reader<'_, '_>,
-        config: &Config,
+        reader: &mut BlockReader<'_, '_>,
+        config: &FlowConfig,
         address: u64,
-        reason: Reason,
+        reason: FupReason,
     ) -> Stepped {
         if at.ip == address {
+            self.may_be_off = reason == FupReason::Overflow && config.errata.contains(Errata::APL12);
             return Ok(self.arrive(at, reader, reason));
         }
         if !core::mem::replace(&mut self.is_clear, true) {
@@ -323,33 +287,41 @@ impl Walk {
             let arrives = |block: &Block| !block.last.class.needs_trace() && block.target(mode) == address;
             match look_ahead(at, reader, Some(address), arrives) {
                 Ahead::Found => {}
-                _ if reason == Reason::Other => return Ok(self.done(None)),
-                _ if self.is_abort && config.errata.contains(Errata::BDM64) => {
+                _ if reason == FupReason::Other => return Ok(self.done(None)),
+                _ if self.is_abort
+                    && at.position == Position::Known
+                    && config.errata.contains(Errata::BDM64) =>
+                {
                     at.ip = address;
                     return Ok(None);
                 }
-                Ahead::Gap(Kind::NoCode | Kind::BadInstruction) => {}
-                _ => return Err(Kind::Mismatch),
+                Ahead::Gap(FlowKind::NoCode | FlowKind::BadInstruction) => {}
+                _ => return Err(FlowKind::Mismatch),
             }
         }
         let (block, slot) = reader.block_before(&at.run, at.ip, address)?;
-        if block.last.class.needs_trace() { Err(Kind::Mismatch) } else { Ok(pass(at, &block, slot)) }
+        if block.last.class.needs_trace() { Err(FlowKind::Mismatch) } else { Ok(at.pass(&block, slot)) }
     }
 
-    fn arrive(&mut self, at: &mut Walker, reader: &mut Reader<'_, '_>, reason: Reason) -> Option<Record> {
+    fn arrive(
+        &mut self,
+        at: &mut Walker,
+        reader: &mut BlockReader<'_, '_>,
+        reason: FupReason,
+    ) -> Option<FlowRecord> {
         let (kind, value) = match reason {
-            Reason::Source => {
+            FupReason::Source => {
                 self.source = Some(at.ip);
                 return self.done(None);
             }
-            Reason::Psb(offset) => {
+            FupReason::Psb(offset) => {
                 at.returns.clear();
                 (at.position, reader.image, self.defers_targets) = (Position::Stated, None, false);
-                (Kind::Sync, offset)
+                (FlowKind::Sync, offset)
             }
-            Reason::Transaction if at.next.is_in_transaction => (Kind::TransactionBegin, 0),
-            Reason::Transaction => (Kind::TransactionCommit, 0),
-            Reason::Overflow | Reason::Other => return self.done(None),
+            FupReason::Transaction if at.next.is_in_transaction => (FlowKind::TransactionBegin, 0),
+            FupReason::Transaction => (FlowKind::TransactionCommit, 0),
+            FupReason::Overflow | FupReason::Other => return self.done(None),
         };
         at.take_time();
         let record = at.end_run(kind, value);
@@ -361,25 +333,30 @@ impl Walk {
     fn reach_instruction(
         &mut self,
         at: &mut Walker,
-        reader: &mut Reader<'_, '_>,
+        reader: &mut BlockReader<'_, '_>,
         class: Class,
-        kind: Kind,
+        kind: FlowKind,
         value: u64,
     ) -> Stepped {
         let mut block = None;
         if !core::mem::replace(&mut self.is_clear, true) {
             match look_ahead(at, reader, None, |block| block.last.class == class) {
-                Ahead::Found | Ahead::Gap(Kind::NoCode | Kind::BadInstruction) => return Ok(None),
+                Ahead::Found => return Ok(None),
+                // If tracing is off after all, the packet comes from other code, and none of this ran.
+                Ahead::Gap(_) if at.position == Position::Stated && self.may_be_off => {}
+                Ahead::Gap(FlowKind::NoCode | FlowKind::BadInstruction) => return Ok(None),
                 // The PIP belongs to that branch's TIP.
-                Ahead::Branch(last) if last.is_far() && kind == Kind::Paging => return Ok(self.done(None)),
+                Ahead::Branch(last) if last.is_far() && kind == FlowKind::Paging => {
+                    return Ok(self.done(None));
+                }
                 _ => {}
             }
         } else {
             let (next, slot) = reader.block(&at.run, at.ip)?;
             match next.last.class {
                 last if last == class => at.execute(block.insert(next), slot),
-                last if last.needs_trace() => return Err(Kind::Mismatch),
-                _ => return Ok(pass(at, &next, slot)),
+                last if last.needs_trace() => return Err(FlowKind::Mismatch),
+                _ => return Ok(at.pass(&next, slot)),
             }
         }
         at.take_time();
@@ -393,85 +370,4 @@ impl Walk {
 }
 
 /// A step's record, if it made one, or the kind of gap that stopped it.
-type Stepped = Result<Option<Record>, Kind>;
-
-/// Executes a block that needs no trace.
-fn pass(at: &mut Walker, block: &Block, slot: u32) -> Option<Record> {
-    at.execute(block, slot);
-    matches!(block.last.class, Class::Jump | Class::Call)
-        .then(|| at.branch(Some(block), BranchFlags::empty(), block.target(at.run.mode)))
-}
-
-/// Executes a block whose target a TIP or TIP.PGD has given.
-fn take(
-    at: &mut Walker,
-    reader: &mut Reader<'_, '_>,
-    block: &Block,
-    slot: u32,
-    target: Option<u64>,
-    disables: bool,
-) -> Record {
-    at.execute(block, slot);
-    if block.last.class == Class::Return {
-        at.returns.return_to(target.unwrap_or(0), at.run.is_in_guest());
-    }
-    cross(at, reader, Some(block), BranchFlags::empty(), target, disables)
-}
-
-/// A branch with a TIP or TIP.PGD, after which the announced changes hold.
-fn cross(
-    at: &mut Walker,
-    reader: &mut Reader<'_, '_>,
-    block: Option<&Block>,
-    mut flags: BranchFlags,
-    target: Option<u64>,
-    disables: bool,
-) -> Record {
-    if disables {
-        flags |= BranchFlags::BRANCH | BranchFlags::TRACE_END;
-    }
-    at.take_time();
-    let record = Record { target_side: at.next.space.side, ..at.branch(block, flags, target.unwrap_or(0)) };
-    at.settle(reader);
-    if disables {
-        at.position = Position::Off;
-    }
-    record
-}
-
-/// A gap goes on unless a branch has led out of it: to code, or to the other side.
-fn confirm(at: &mut Walker, reader: &mut Reader<'_, '_>, record: Record) -> Option<Record> {
-    if record.side == record.target_side && reader.block(&at.run, at.ip).is_err() {
-        at.position = Position::Lost;
-        return None;
-    }
-    Some(record)
-}
-
-/// Follows direct branches without executing them. Blocks end at `stop`. Loops are found by Brent's method.
-fn look_ahead(
-    at: &Walker,
-    reader: &mut Reader<'_, '_>,
-    stop: Option<u64>,
-    is_goal: impl Fn(&Block) -> bool,
-) -> Ahead {
-    let (mut address, mut mark, image) = (at.ip, at.ip, reader.image);
-    let mut steps = 0_u32;
-    let ahead = loop {
-        let block = match reader.block_before(&at.run, address, stop.unwrap_or(address)) {
-            Ok((block, _)) if is_goal(&block) => break Ahead::Found,
-            Ok((block, _)) if block.last.class.needs_trace() => break Ahead::Branch(block.last.class),
-            Ok((block, _)) => block,
-            Err(kind) => break Ahead::Gap(kind),
-        };
-        (address, steps) = (block.target(at.run.mode), steps + 1);
-        if address == mark || steps == MOST_BLOCKS_WITHOUT_TRACE {
-            break Ahead::Gap(Kind::EndlessLoop);
-        }
-        if steps.is_power_of_two() {
-            mark = address;
-        }
-    };
-    reader.image = image;
-    ahead
-}
+type Stepped = Result<Option<FlowRecord>, FlowKind>;

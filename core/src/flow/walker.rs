@@ -2,9 +2,9 @@
 
 use super::block::Block;
 use super::code::Space;
-use super::instruction::Mode;
-use super::reader::Reader;
-use super::record::{Kind, Record};
+use super::instruction::{Class, ExecMode};
+use super::reader::BlockReader;
+use super::record::{FlowKind, FlowRecord};
 use super::returns::Returns;
 use crate::clock::host::HostClock;
 use crate::stream::Side;
@@ -53,7 +53,7 @@ pub(super) enum Position {
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub(super) struct Next {
     pub(super) space: Space,
-    pub(super) mode: Mode,
+    pub(super) mode: ExecMode,
     pub(super) is_in_transaction: bool,
 }
 
@@ -63,7 +63,7 @@ pub(super) struct Walker {
     /// The next instruction to run.
     pub(super) ip: u64,
     /// The record in the making. Its time is that of the last branch that sent a packet.
-    pub(super) run: Record,
+    pub(super) run: FlowRecord,
     pub(super) next: Next,
     /// Outcomes stay here while the branch before them waits for a deferred TIP.
     pub(super) outcomes: Outcomes,
@@ -78,7 +78,7 @@ impl Walker {
         Self {
             position: Position::Off,
             ip: 0,
-            run: Record::EMPTY,
+            run: FlowRecord::EMPTY,
             next: Next::default(),
             outcomes: Outcomes::NONE,
             returns: Returns::EMPTY,
@@ -93,7 +93,7 @@ impl Walker {
 
     /// Whether the next time that it takes will be as good as the run's.
     pub(super) fn has_time_like_clock(&self) -> bool {
-        let Record { has_tsc, tsc_is_lower_bound, tsc_is_estimate, .. } = self.run;
+        let FlowRecord { has_tsc, tsc_is_lower_bound, tsc_is_estimate, .. } = self.run;
         (has_tsc, tsc_is_lower_bound, tsc_is_estimate)
             == (self.clock.now().is_some(), self.clock.is_lower_bound(), self.clock.is_estimate())
     }
@@ -113,7 +113,7 @@ impl Walker {
     }
 
     /// Makes the announced changes.
-    pub(super) fn settle(&mut self, reader: &mut Reader<'_, '_>) {
+    pub(super) fn settle(&mut self, reader: &mut BlockReader<'_, '_>) {
         if self.next.space != self.run.space() {
             reader.image = None;
         }
@@ -137,24 +137,24 @@ impl Walker {
     }
 
     /// Ends the run before the next instruction.
-    pub(super) fn end_run(&mut self, kind: Kind, value: u64) -> Record {
+    pub(super) fn end_run(&mut self, kind: FlowKind, value: u64) -> FlowRecord {
         let from = if self.has_address() { self.ip } else { 0 };
         let start = if self.run.instructions == 0 { 0 } else { self.run.start };
-        let record = Record { kind, start, from, to: value, ..self.run };
+        let record = FlowRecord { kind, start, from, to: value, ..self.run };
         (self.run.start, self.run.instructions) = (self.ip, 0);
         record
     }
 
     /// Ends the run with the last instruction of a block that it has executed.
-    pub(super) fn end_run_with(&mut self, block: &Block, kind: Kind, value: u64) -> Record {
-        Record { from: block.last_address(), len: block.last.len, ..self.end_run(kind, value) }
+    pub(super) fn end_run_with(&mut self, block: &Block, kind: FlowKind, value: u64) -> FlowRecord {
+        FlowRecord { from: block.last_address(), len: block.last.len, ..self.end_run(kind, value) }
     }
 
     /// Ends the run with a block's branch, or with one that no instruction made.
-    pub(super) fn branch(&mut self, block: Option<&Block>, flags: BranchFlags, to: u64) -> Record {
+    pub(super) fn branch(&mut self, block: Option<&Block>, flags: BranchFlags, to: u64) -> FlowRecord {
         let mut record = match block {
-            Some(block) => self.end_run_with(block, Kind::Branch, to),
-            None => self.end_run(Kind::Branch, to),
+            Some(block) => self.end_run_with(block, FlowKind::Branch, to),
+            None => self.end_run(FlowKind::Branch, to),
         };
         record.flags |= flags | block.map_or(BranchFlags::BRANCH, |block| block.last.class.flags());
         (self.position, self.ip, self.run.start) = (Position::Known, to, to);
@@ -162,16 +162,76 @@ impl Walker {
     }
 
     /// Starts to follow the code at an address.
-    pub(super) fn begin(&mut self, reader: &mut Reader<'_, '_>, address: u64) -> Record {
+    pub(super) fn begin(&mut self, reader: &mut BlockReader<'_, '_>, address: u64) -> FlowRecord {
         (self.position, reader.image) = (Position::Off, None);
         self.take_time();
         self.settle(reader);
         self.branch(None, BranchFlags::TRACE_BEGIN, address)
     }
 
-    pub(super) fn gap(&mut self, kind: Kind) -> Record {
+    /// Executes a block that needs no trace.
+    pub(super) fn pass(&mut self, block: &Block, slot: u32) -> Option<FlowRecord> {
+        self.execute(block, slot);
+        matches!(block.last.class, Class::Jump | Class::Call)
+            .then(|| self.branch(Some(block), BranchFlags::empty(), block.target(self.run.mode)))
+    }
+
+    /// Executes a block whose target a TIP or TIP.PGD has given.
+    pub(super) fn take(
+        &mut self,
+        reader: &mut BlockReader<'_, '_>,
+        block: &Block,
+        slot: u32,
+        target: Option<u64>,
+        disables: bool,
+    ) -> FlowRecord {
+        self.execute(block, slot);
+        if block.last.class == Class::Return {
+            self.returns.return_to(target.unwrap_or(0), self.run.is_in_guest());
+        }
+        self.cross(reader, Some(block), BranchFlags::empty(), target, disables)
+    }
+
+    /// A branch with a TIP or TIP.PGD, after which the announced changes hold.
+    pub(super) fn cross(
+        &mut self,
+        reader: &mut BlockReader<'_, '_>,
+        block: Option<&Block>,
+        mut flags: BranchFlags,
+        target: Option<u64>,
+        disables: bool,
+    ) -> FlowRecord {
+        if disables {
+            flags |= BranchFlags::BRANCH | BranchFlags::TRACE_END;
+        }
+        self.take_time();
+        let record = FlowRecord {
+            target_side: self.next.space.side,
+            ..self.branch(block, flags, target.unwrap_or(0))
+        };
+        self.settle(reader);
+        if disables {
+            self.position = Position::Off;
+        }
+        record
+    }
+
+    /// A gap goes on unless a branch has led out of it: to code, or to the other side.
+    pub(super) fn confirm(
+        &mut self,
+        reader: &mut BlockReader<'_, '_>,
+        record: FlowRecord,
+    ) -> Option<FlowRecord> {
+        if record.side == record.target_side && reader.block(&self.run, self.ip).is_err() {
+            self.position = Position::Lost;
+            return None;
+        }
+        Some(record)
+    }
+
+    pub(super) fn gap(&mut self, kind: FlowKind) -> FlowRecord {
         let record = self.end_run(kind, self.offset);
-        if self.run.is_in_guest() && !matches!(kind, Kind::Overflow | Kind::Lost | Kind::Damage) {
+        if self.run.is_in_guest() && !matches!(kind, FlowKind::Overflow | FlowKind::Lost | FlowKind::Damage) {
             self.returns.clear_for_guest();
         } else {
             self.returns.clear();

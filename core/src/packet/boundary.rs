@@ -92,7 +92,7 @@ pub(crate) fn boundary_from(bytes: &[u8], target: usize) -> Option<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::packet::parse::{Block, parse};
+    use crate::packet::parse::{PebsBlock, parse};
 
     #[test]
     fn every_length_that_the_parser_finds_is_listed() {
@@ -100,7 +100,7 @@ mod tests {
             for rest in [0, 1, 0x88] {
                 let mut bytes = [rest; 16];
                 (bytes[0], bytes[1], bytes[8]) = (header, second, 0);
-                if let (Ok(packet), len) = parse(&bytes, Block::None) {
+                if let (Ok(packet), len) = parse(&bytes, PebsBlock::None) {
                     assert_ne!(lengths(&[header, second, rest]) & one(len as u32), 0, "{packet}");
                 }
             }

@@ -1,6 +1,6 @@
 //! A stream of packets from chunks that may be cut at any byte.
 
-use super::parse::{Block, Fault, WINDOW, parse, parse_common};
+use super::parse::{Fault, PebsBlock, WINDOW, parse, parse_common};
 use super::{PSB, Packet};
 use crate::search::{Engine, Needle};
 
@@ -31,7 +31,7 @@ pub struct Damage {
 type Item = Result<Decoded, Damage>;
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-enum State {
+enum DecoderState {
     /// At a packet boundary.
     Ready,
     /// The first bytes of a packet are in `carry`.
@@ -56,8 +56,8 @@ enum State {
 pub struct Decoder {
     /// The stream offset of the next byte of input.
     offset: u64,
-    state: State,
-    block: Block,
+    state: DecoderState,
+    block: PebsBlock,
     carry: [u8; WINDOW],
 }
 
@@ -75,12 +75,12 @@ impl Decoder {
 
     /// A decoder whose first byte has this stream offset. Use a new one after lost data.
     pub const fn at(offset: u64) -> Self {
-        Self { offset, state: State::Seeking(0), block: Block::None, carry: [0; WINDOW] }
+        Self { offset, state: DecoderState::Seeking(0), block: PebsBlock::None, carry: [0; WINDOW] }
     }
 
     /// As [`at`](Self::at), for a first byte that is known to start a packet.
     pub(crate) const fn at_packet(offset: u64) -> Self {
-        Self { state: State::Ready, ..Self::at(offset) }
+        Self { state: DecoderState::Ready, ..Self::at(offset) }
     }
 
     /// The stream offset of the next byte of input.
@@ -91,10 +91,10 @@ impl Decoder {
     /// How many bytes of an unfinished packet it holds.
     pub const fn pending(&self) -> usize {
         match self.state {
-            State::Carrying(len) => len as usize,
+            DecoderState::Carrying(len) => len as usize,
             // An `02` after a run of pairs may start the packet that follows the PSB.
-            State::Seeking(matched) => matched as usize % 2,
-            State::Ready | State::BeforeStrayByte => 0,
+            DecoderState::Seeking(matched) => matched as usize % 2,
+            DecoderState::Ready | DecoderState::BeforeStrayByte => 0,
         }
     }
 
@@ -126,7 +126,7 @@ impl Decoder {
     pub(crate) fn decode_rare(&mut self, input: &mut &[u8]) -> Option<Item> {
         // Firmware would rather have one copy of the parser than the speed of two.
         if cfg!(target_pointer_width = "64")
-            && let (State::Ready, Some(window)) = (self.state, input.first_chunk())
+            && let (DecoderState::Ready, Some(window)) = (self.state, input.first_chunk())
             && let (Ok(packet), len) = parse(window, self.block)
         {
             let offset = self.offset;
@@ -140,16 +140,16 @@ impl Decoder {
     /// Whether it is at a packet boundary outside any block, where packets may be skipped.
     #[inline(always)]
     pub(crate) fn is_between_packets(&self) -> bool {
-        self.state == State::Ready && self.block == Block::None
+        self.state == DecoderState::Ready && self.block == PebsBlock::None
     }
 
     /// Passes over the byte after the last packet, whichever chunk holds it.
     pub(crate) fn drop_next_byte(&mut self) {
-        self.state = State::BeforeStrayByte;
+        self.state = DecoderState::BeforeStrayByte;
     }
 
     pub(crate) fn awaits_stray_byte(&self) -> bool {
-        self.state == State::BeforeStrayByte
+        self.state == DecoderState::BeforeStrayByte
     }
 
     /// Passes over bytes that the caller knows to be whole packets.
@@ -162,12 +162,12 @@ impl Decoder {
     /// Also takes rare packets, the end of a chunk and the start of the next, damage, and the search for a PSB.
     #[inline(never)]
     fn decode_any(&mut self, input: &mut &[u8]) -> Option<Item> {
-        if let State::Seeking(matched) = self.state {
+        if let DecoderState::Seeking(matched) = self.state {
             return self.seek(input, matched);
         }
-        if self.state == State::BeforeStrayByte {
+        if self.state == DecoderState::BeforeStrayByte {
             input.first()?;
-            self.state = State::Ready;
+            self.state = DecoderState::Ready;
             self.skip(input, 1);
         }
         let carried = self.pending();
@@ -181,21 +181,22 @@ impl Decoder {
         let (verdict, len) = parse(&window, self.block);
         if len > available {
             self.carry = window;
-            self.state = if available == 0 { State::Ready } else { State::Carrying(available as u8) };
+            self.state =
+                if available == 0 { DecoderState::Ready } else { DecoderState::Carrying(available as u8) };
             self.skip(input, input.len());
             return None;
         }
         let offset = self.offset.wrapping_sub(carried as u64);
         Some(match verdict {
             Ok(packet) => {
-                (self.state, self.block) = (State::Ready, self.block.after(&packet));
+                (self.state, self.block) = (DecoderState::Ready, self.block.after(&packet));
                 self.skip(input, len.saturating_sub(carried));
                 Ok(Decoded { offset, len: len as u8, packet })
             }
             Err(fault) => {
                 let matched =
                     window.iter().take(carried).skip(1).fold(0, |matched, &byte| extend(matched, byte));
-                (self.state, self.block) = (State::Seeking(matched), Block::None);
+                (self.state, self.block) = (DecoderState::Seeking(matched), PebsBlock::None);
                 self.skip(input, usize::from(carried == 0));
                 Err(Damage { offset, fault })
             }
@@ -210,13 +211,13 @@ impl Decoder {
                 self.skip(input, Engine::best().find(input, Needle::PSB).unwrap_or(all_but_last));
             }
             let Some(&byte) = input.first() else {
-                self.state = State::Seeking(matched);
+                self.state = DecoderState::Seeking(matched);
                 return None;
             };
             let extended = extend(matched, byte);
             if usize::from(matched) >= PSB.len() && usize::from(extended) < PSB.len() {
                 self.carry = PSB;
-                self.state = if matched % 2 == 1 { State::Carrying(1) } else { State::Ready };
+                self.state = if matched % 2 == 1 { DecoderState::Carrying(1) } else { DecoderState::Ready };
                 let offset = self.offset.wrapping_sub(matched.into());
                 return Some(Ok(Decoded { offset, len: PSB.len() as u8, packet: Packet::Psb }));
             }

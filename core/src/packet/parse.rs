@@ -34,14 +34,14 @@ impl fmt::Display for Fault {
 
 /// The open PEBS block, in which some TNT bytes start items instead.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-pub(crate) enum Block {
+pub(crate) enum PebsBlock {
     #[default]
     None,
     Narrow,
     Wide,
 }
 
-impl Block {
+impl PebsBlock {
     #[inline(always)]
     pub(crate) fn after(self, packet: &Packet) -> Self {
         match packet {
@@ -70,10 +70,10 @@ pub(crate) type Parsed = (Result<Packet, Fault>, usize);
 
 /// Parses the packet at the start of `bytes`.
 #[inline(always)]
-pub(crate) fn parse(bytes: &[u8; WINDOW], block: Block) -> Parsed {
+pub(crate) fn parse(bytes: &[u8; WINDOW], block: PebsBlock) -> Parsed {
     let header = bytes[0];
-    if block != Block::None && header & 7 == 4 {
-        let wide = block == Block::Wide;
+    if block != PebsBlock::None && header & 7 == 4 {
+        let wide = block == PebsBlock::Wide;
         let len = if wide { 8 } else { 4 };
         return (Ok(Packet::Bip { id: header >> 3, payload: field::<1>(bytes, len), wide }), 1 + len);
     }

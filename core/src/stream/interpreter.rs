@@ -23,7 +23,7 @@ const PEBS_TIMESTAMP_ITEM: u8 = 2;
 
 bitflags! {
     #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-    pub(super) struct State: u8 {
+    pub(super) struct StreamFlags: u8 {
         const IN_PSB = 1;
         /// Packets are enabled, so a change of side would show.
         const ENABLED = 1 << 1;
@@ -50,7 +50,7 @@ pub(crate) struct Interpreter {
     largest_fast_counter: u16,
     errata: Errata,
     engine: Engine,
-    pub(super) state: State,
+    pub(super) state: StreamFlags,
     side: Option<Side>,
     /// What the last PIP since the last PSB or loss said.
     last_pip: Option<Side>,
@@ -70,7 +70,7 @@ impl Interpreter {
             largest_fast_counter: largest.min(LARGEST_FAST_COUNTER.into()) as u16,
             errata,
             engine,
-            state: State::empty(),
+            state: StreamFlags::empty(),
             side: None,
             last_pip: None,
             binding: None,
@@ -98,7 +98,7 @@ impl Interpreter {
     }
 
     pub(crate) const fn in_psb(&self) -> bool {
-        self.state.contains(State::IN_PSB)
+        self.state.contains(StreamFlags::IN_PSB)
     }
 
     /// Who runs, as far as the trace has shown. Out of context, that may have changed unseen.
@@ -109,12 +109,12 @@ impl Interpreter {
 
     /// Whether a change of side or of VMCS would show now.
     pub(crate) fn is_in_sight(&self) -> bool {
-        self.state.intersects(State::IN_PSB | State::ENABLED)
+        self.state.intersects(StreamFlags::IN_PSB | StreamFlags::ENABLED)
     }
 
     /// What the last PIP said, and whether that still holds for certain.
     pub(crate) fn last_pip(&self) -> Option<(Side, bool)> {
-        Some((self.last_pip?, self.is_in_sight() && self.state.contains(State::SIDE_IS_FRESH)))
+        Some((self.last_pip?, self.is_in_sight() && self.state.contains(StreamFlags::SIDE_IS_FRESH)))
     }
 
     /// The payload of the last VMCS packet since PSB, or before it for a PSB+ that has none.
@@ -129,7 +129,7 @@ impl Interpreter {
 
     #[cfg(feature = "vmx")]
     pub(crate) const fn has_seen_pip(&self) -> bool {
-        self.state.contains(State::HAS_SEEN_PIP)
+        self.state.contains(StreamFlags::HAS_SEEN_PIP)
     }
 
     pub(crate) const fn has_spoiled_tmas(&self) -> bool {
@@ -141,7 +141,7 @@ impl Interpreter {
     pub(crate) fn is_at_rest(&self) -> bool {
         self.decoder.is_between_packets()
             && self.binding.is_none()
-            && !self.state.intersects(State::IN_PSB | State::AFTER_CYC_02)
+            && !self.state.intersects(StreamFlags::IN_PSB | StreamFlags::AFTER_CYC_02)
     }
 
     /// Tracing was switched off. The host that did so also switches it on, but a guest may exit meanwhile.
@@ -179,7 +179,7 @@ impl Interpreter {
     }
 
     fn forget(&mut self) {
-        (self.last_ip, self.vmcs, self.state) = (0, UNSTATED, State::empty());
+        (self.last_ip, self.vmcs, self.state) = (0, UNSTATED, StreamFlags::empty());
         (self.side, self.last_pip, self.binding) = (None, None, None);
     }
 
@@ -206,8 +206,8 @@ impl Interpreter {
 
     #[inline(always)]
     pub(super) fn interpret(&mut self, packet: Packet, len: u8) -> Step {
-        let after_cyc_02 = self.state.contains(State::AFTER_CYC_02);
-        self.state -= State::AFTER_CYC_02;
+        let after_cyc_02 = self.state.contains(StreamFlags::AFTER_CYC_02);
+        self.state -= StreamFlags::AFTER_CYC_02;
         match packet {
             Packet::Pad => Step::Pad,
             Packet::Tnt { bits, count } => self.branch(Step::Outcomes { bits: bits.into(), count }),
@@ -220,19 +220,19 @@ impl Interpreter {
             Packet::Cyc(30) if after_cyc_02 && len == 1 => self.on_overflow(),
             Packet::Cyc(cycles) => {
                 if len > 1 && cycles >> (7 * len - 9) == 1 && self.errata.contains(Errata::SKD007) {
-                    self.state |= State::AFTER_CYC_02;
+                    self.state |= StreamFlags::AFTER_CYC_02;
                 }
                 Step::Cyc(cycles)
             }
             Packet::Mtc(payload) => Step::Mtc(payload),
             Packet::TipPge(ip) => {
-                self.state |= State::ENABLED;
+                self.state |= StreamFlags::ENABLED;
                 let target = self.expand(ip);
                 self.branch(Step::Enable(target))
             }
             Packet::TipPgd(ip) => {
                 let target = self.expand(ip);
-                self.state -= State::ENABLED | State::SIDE_IS_FRESH;
+                self.state -= StreamFlags::ENABLED | StreamFlags::SIDE_IS_FRESH;
                 let is_stray = self.binding == Some(Binding::Overflow) && self.errata.contains(Errata::APL11);
                 self.branch(if is_stray { Step::Other } else { Step::Disable(target) })
             }
@@ -241,13 +241,13 @@ impl Interpreter {
                 let binding = self.binding.take();
                 let binding = if self.in_psb() { Some(Binding::Psb) } else { binding };
                 if matches!(binding, Some(Binding::Psb | Binding::Overflow)) {
-                    self.state |= State::ENABLED;
+                    self.state |= StreamFlags::ENABLED;
                 }
                 binding.map_or(Step::Source(ip), |binding| Step::Place(ip, binding))
             }
             Packet::Pip { cr3, non_root } => {
                 let side = if non_root { Side::Guest } else { Side::Host };
-                self.state |= State::SIDE_IS_FRESH | State::HAS_SEEN_PIP;
+                self.state |= StreamFlags::SIDE_IS_FRESH | StreamFlags::HAS_SEEN_PIP;
                 self.last_pip = Some(side);
                 let before = self.side.replace(side);
                 self.branch(Step::Paging { cr3, before })
@@ -262,12 +262,12 @@ impl Interpreter {
                 Step::Vmcs { before }
             }
             Packet::Psb => {
-                self.state = self.state & State::HAS_SEEN_PIP | State::IN_PSB;
+                self.state = self.state & StreamFlags::HAS_SEEN_PIP | StreamFlags::IN_PSB;
                 (self.last_ip, self.last_pip) = (0, None);
                 self.branch(Step::Psb)
             }
             Packet::PsbEnd => {
-                self.state -= State::IN_PSB;
+                self.state -= StreamFlags::IN_PSB;
                 self.branch(Step::PsbEnd)
             }
             Packet::Tsc(tsc) => Step::Tsc(tsc),
@@ -279,7 +279,7 @@ impl Interpreter {
             Packet::Cbr(ratio) => Step::Cbr(ratio),
             Packet::Ovf => self.on_overflow(),
             Packet::TraceStop => {
-                self.state -= State::ENABLED | State::SIDE_IS_FRESH;
+                self.state -= StreamFlags::ENABLED | StreamFlags::SIDE_IS_FRESH;
                 self.branch(Step::Stop)
             }
             Packet::ModeExec { long, default_32, .. } => {
@@ -300,13 +300,13 @@ impl Interpreter {
             Packet::Evd { kind: EVD_EXIT_REASON, payload } => Step::ExitReason(payload as u32),
             Packet::Evd { kind: EVD_EXIT_QUALIFICATION, payload } => Step::ExitQualification(payload),
             Packet::Bbp { kind, wide } => {
-                self.state.set(State::AWAITS_PEBS_TIME, wide && kind == PEBS_BASIC_BLOCK);
+                self.state.set(StreamFlags::AWAITS_PEBS_TIME, wide && kind == PEBS_BASIC_BLOCK);
                 Step::Other
             }
             Packet::Bip { id: PEBS_TIMESTAMP_ITEM, payload, .. }
-                if self.state.contains(State::AWAITS_PEBS_TIME) =>
+                if self.state.contains(StreamFlags::AWAITS_PEBS_TIME) =>
             {
-                self.state -= State::AWAITS_PEBS_TIME;
+                self.state -= StreamFlags::AWAITS_PEBS_TIME;
                 Step::PebsTime(payload)
             }
             Packet::Cfe { fup, .. }
@@ -318,7 +318,7 @@ impl Interpreter {
     }
 
     fn on_overflow(&mut self) -> Step {
-        self.state &= State::HAS_SEEN_PIP;
+        self.state &= StreamFlags::HAS_SEEN_PIP;
         (self.side, self.last_pip, self.binding) = (None, None, Some(Binding::Overflow));
         Step::Overflow
     }

@@ -1,6 +1,6 @@
 //! Passing over packets that the interpreter need not see one by one.
 
-use super::interpreter::{Interpreter, State};
+use super::interpreter::{Interpreter, StreamFlags};
 use super::step::Step;
 use crate::clock::MtcRun;
 use crate::packet::Packet;
@@ -50,7 +50,7 @@ impl Interpreter {
     #[inline(always)]
     pub(crate) fn pass_pads(&mut self, input: &mut &[u8]) {
         if self.decoder.is_between_packets()
-            && !self.state.contains(State::AFTER_CYC_02)
+            && !self.state.contains(StreamFlags::AFTER_CYC_02)
             && let Some(next) = input.first_chunk()
         {
             self.decoder.skip(input, (u128::from_le_bytes(*next).trailing_zeros() / 8).min(15) as usize);
@@ -74,7 +74,7 @@ impl Interpreter {
     pub(crate) fn jump(&mut self, input: &mut &[u8], len: usize) {
         if len > 0 {
             self.decoder.skip(input, len);
-            self.state -= State::ENABLED | State::SIDE_IS_FRESH;
+            self.state -= StreamFlags::ENABLED | StreamFlags::SIDE_IS_FRESH;
         }
     }
 

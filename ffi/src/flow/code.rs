@@ -2,7 +2,7 @@
 
 use core::ffi::c_void;
 
-use ptcorr_core::flow::{Cache, Code, Image, Section, Sections, Space};
+use ptcorr_core::flow::{Cache, Code, CodeSection, CodeSections, Image, Space};
 use ptcorr_core::stream::Side;
 
 use super::record::{
@@ -37,7 +37,7 @@ pub struct ptcorr_flow_section {
 #[derive(Clone, Copy)]
 struct CheckedSection(ptcorr_flow_section);
 
-impl From<CheckedSection> for Section<'_> {
+impl From<CheckedSection> for CodeSection<'_> {
     fn from(CheckedSection(section): CheckedSection) -> Self {
         let has = |flag: u32| section.flags & u64::from(flag) != 0;
         let host = has(PTCORR_FLOW_IN_HOST).then_some(Side::Host);
@@ -149,7 +149,7 @@ pub(crate) struct CachedCode {
 }
 
 enum Origin {
-    Sections(Sections<'static, CheckedSection>),
+    Sections(CodeSections<'static, CheckedSection>),
     Callbacks(ptcorr_flow_callbacks),
 }
 
@@ -210,7 +210,7 @@ pub unsafe extern "C" fn ptcorr_flow_code_from_sections(
                 return Err(PTCORR_E_RANGE);
             }
         }
-        init(code, code_size, Origin::Sections(Sections(sections)), cache, cache_size)
+        init(code, code_size, Origin::Sections(CodeSections(sections)), cache, cache_size)
     })
 }
 

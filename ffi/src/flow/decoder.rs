@@ -1,6 +1,6 @@
 //! The decoder of one CPU's stream.
 
-use ptcorr_core::flow::{Config, Decoder, Detail, Record};
+use ptcorr_core::flow::{Detail, FlowConfig, FlowCounts, FlowDecoder, FlowRecord};
 use ptcorr_core::stream::Errata;
 
 use super::code::ptcorr_flow_code;
@@ -49,9 +49,13 @@ unsafe impl Growable for ptcorr_flow_options {
     const FIRST_SIZE: usize = 96;
 }
 
+pub(super) fn import_detail(detail: u32) -> Option<Detail> {
+    [Detail::Branches, Detail::Calls, Detail::Counts].get(detail as usize).copied()
+}
+
 impl ptcorr_flow_options {
-    fn import(&self, config: &mut Config) -> Option<()> {
-        config.detail = *[Detail::Branches, Detail::Calls, Detail::Counts].get(self.detail as usize)?;
+    fn import(&self, config: &mut FlowConfig) -> Option<()> {
+        config.detail = import_detail(self.detail)?;
         if self.cpu_family != 0 {
             config.errata = Errata::of(self.cpu_family, self.cpu_model.try_into().ok()?);
         }
@@ -84,6 +88,13 @@ unsafe impl Growable for ptcorr_flow_counts {
     const FIRST_SIZE: usize = 40;
 }
 
+impl ptcorr_flow_counts {
+    pub(super) fn export(counts: FlowCounts) -> Self {
+        let FlowCounts { host, guest, unknown_side, branches, gaps, .. } = counts;
+        Self { host, guest, unknown_side, branches, gaps }
+    }
+}
+
 /// Follows the instructions of one CPU's Intel PT stream. It may be moved or copied.
 #[repr(C)]
 pub struct ptcorr_flow_decoder {
@@ -91,7 +102,7 @@ pub struct ptcorr_flow_decoder {
 }
 
 impl Storage for ptcorr_flow_decoder {
-    type Value = Decoder;
+    type Value = FlowDecoder;
     const TAG: [u8; 4] = *b"flow";
 }
 
@@ -108,7 +119,7 @@ pub unsafe extern "C" fn ptcorr_flow_init(
 ) -> ptcorr_status {
     // SAFETY: the caller vouches for the pointers.
     status_of(|| unsafe {
-        let (trace, mut config) = (read_config(config)?, Config::default());
+        let (trace, mut config) = (read_config(config)?, FlowConfig::default());
         let options = if options.is_null() { ptcorr_flow_options::default() } else { read_sized(options)? };
         (config.timing, config.errata) = (trace.timing, trace.errata);
         options.import(&mut config).ok_or(PTCORR_E_RANGE)?;
@@ -116,7 +127,7 @@ pub unsafe extern "C" fn ptcorr_flow_init(
         state::init(
             decoder,
             decoder_size,
-            Decoder::for_part(config, part, options.flags & PTCORR_FLOW_CONTINUES != 0),
+            FlowDecoder::for_part(config, part, options.flags & PTCORR_FLOW_CONTINUES != 0),
         )
     })
 }
@@ -152,8 +163,8 @@ pub unsafe extern "C" fn ptcorr_flow_feed(
 ) -> ptcorr_status {
     /// Few enough to stay in the CPU's first cache until they are converted.
     const BATCH: usize = 256;
-    const { assert!(size_of::<Record>() <= ptcorr_flow_record::FIRST_SIZE) };
-    const { assert!(align_of::<Record>() <= align_of::<ptcorr_flow_record>()) };
+    const { assert!(size_of::<FlowRecord>() <= ptcorr_flow_record::FIRST_SIZE) };
+    const { assert!(align_of::<FlowRecord>() <= align_of::<ptcorr_flow_record>()) };
     status_of(|| {
         // SAFETY: the caller vouches for the pointers, and for sole use of the decoder and the code.
         let (decoder, (code, cache), mut input, out, consumed, count) = unsafe {
@@ -173,8 +184,8 @@ pub unsafe extern "C" fn ptcorr_flow_feed(
             // Each record is written before it is borrowed, and is read before its converted form, or a later
             // one's, can reach it.
             unsafe {
-                let batch = records.byte_add(written * record_size).cast::<Record>();
-                (0..room).for_each(|index| batch.add(index).write(Record::EMPTY));
+                let batch = records.byte_add(written * record_size).cast::<FlowRecord>();
+                (0..room).for_each(|index| batch.add(index).write(FlowRecord::EMPTY));
                 let made = decoder.decode(&mut input, code, cache, array_mut(batch, room)?);
                 for index in (0..made).rev() {
                     out.set_at(written + index, ptcorr_flow_record::export(&batch.add(index).read()));
@@ -196,7 +207,7 @@ pub unsafe extern "C" fn ptcorr_flow_feed(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ptcorr_flow_ignore_next_tsc(decoder: *mut ptcorr_flow_decoder) -> ptcorr_status {
     // SAFETY: the caller vouches for sole use of the decoder.
-    status_of(|| unsafe { state::get_mut(decoder) }.map(Decoder::ignore_next_tsc))
+    status_of(|| unsafe { state::get_mut(decoder) }.map(FlowDecoder::ignore_next_tsc))
 }
 
 /// Says that the next bytes do not continue the last. The next feed reports the loss.
@@ -215,7 +226,7 @@ pub unsafe extern "C" fn ptcorr_flow_mark_loss(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ptcorr_flow_finish(decoder: *mut ptcorr_flow_decoder) -> ptcorr_status {
     // SAFETY: the caller vouches for sole use of the decoder.
-    status_of(|| unsafe { state::get_mut(decoder) }.map(Decoder::finish))
+    status_of(|| unsafe { state::get_mut(decoder) }.map(FlowDecoder::finish))
 }
 
 /// Gives the totals so far, which are the same for any detail.
@@ -228,13 +239,7 @@ pub unsafe extern "C" fn ptcorr_flow_get_counts(
     status_of(|| {
         // SAFETY: the caller vouches for both pointers.
         let (totals, out) = unsafe { (state::get(decoder)?.counts(), SizedOut::one(counts, counts_size)?) };
-        out.set(ptcorr_flow_counts {
-            host: totals.host,
-            guest: totals.guest,
-            unknown_side: totals.unknown_side,
-            branches: totals.branches,
-            gaps: totals.gaps,
-        });
+        out.set(ptcorr_flow_counts::export(totals));
         Ok(())
     })
 }

@@ -1,6 +1,6 @@
 //! One instruction, for listing a record's addresses.
 
-use ptcorr_core::flow::{Instruction, Mode, Undecodable};
+use ptcorr_core::flow::{ExecMode, Instruction, Undecodable};
 
 use crate::args::{Out, array};
 use crate::status::{PTCORR_E_FORMAT, PTCORR_E_RANGE, PTCORR_NEED_MORE, ptcorr_status, status_of};
@@ -19,7 +19,9 @@ pub unsafe extern "C" fn ptcorr_flow_instruction_length(
     status_of(|| {
         // SAFETY: the caller vouches for both pointers.
         let (bytes, out) = unsafe { (array(bytes, available)?, Out::new(length)?) };
-        let mode = [Mode::Bits16, Mode::Bits32, Mode::Bits64].into_iter().find(|known| *known as u32 == mode);
+        let mode = [ExecMode::Bits16, ExecMode::Bits32, ExecMode::Bits64]
+            .into_iter()
+            .find(|known| *known as u32 == mode);
         match Instruction::decode(bytes, mode.ok_or(PTCORR_E_RANGE)?) {
             Ok(instruction) => out.set(instruction.len.into()),
             Err(Undecodable::Short) => return Err(PTCORR_NEED_MORE),

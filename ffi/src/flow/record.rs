@@ -2,7 +2,7 @@
 
 use core::ffi::c_char;
 
-use ptcorr_core::flow::{Kind, Record, Space};
+use ptcorr_core::flow::{FlowKind, FlowRecord, Space};
 use ptcorr_core::stream::Side;
 
 use crate::args::{Growable, Out};
@@ -108,7 +108,7 @@ pub(super) fn space_flags(space: Space) -> u32 {
 
 impl ptcorr_flow_record {
     #[inline]
-    pub(super) fn export(record: &Record) -> Self {
+    pub(super) fn export(record: &FlowRecord) -> Self {
         let space = record.space();
         Self {
             start: record.start,
@@ -139,7 +139,9 @@ pub unsafe extern "C" fn ptcorr_flow_kind_name(kind: u32, name: *mut *const c_ch
     status_of(|| {
         // SAFETY: the caller vouches for the pointer.
         let out = unsafe { Out::new(name) }?;
-        out.set(Kind::ALL.iter().find(|known| **known as u32 == kind).ok_or(PTCORR_ABSENT)?.name().as_ptr());
+        out.set(
+            FlowKind::ALL.iter().find(|known| **known as u32 == kind).ok_or(PTCORR_ABSENT)?.name().as_ptr(),
+        );
         Ok(())
     })
 }

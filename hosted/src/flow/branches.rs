@@ -1,7 +1,7 @@
 //! Each record, with whose it is and where it lies.
 
 use anyhow::Result;
-use ptcorr_core::flow::{Detail, Instruction, Kind, Record};
+use ptcorr_core::flow::{Detail, FlowKind, FlowRecord, Instruction};
 use ptcorr_core::recording::Owner;
 
 use super::context::Context;
@@ -18,7 +18,7 @@ pub type Located<'v> = (u64, Option<(&'v str, u32)>);
 /// A record that is being visited.
 pub struct Visit<'v, 'f, 'a> {
     /// The record.
-    pub record: &'v Record,
+    pub record: &'v FlowRecord,
     /// The CPU, or the thread that perf followed.
     pub owner: Owner,
     /// Who ran its instructions.
@@ -37,7 +37,7 @@ impl Visit<'_, '_, '_> {
 
     /// The record's source and target. Only a branch has a target.
     pub fn ends(&mut self) -> [Located<'_>; 2] {
-        let to = if self.record.kind == Kind::Branch { self.record.to } else { 0 };
+        let to = if self.record.kind == FlowKind::Branch { self.record.to } else { 0 };
         let ends = [(self.record.from, self.own), (to, self.target.unwrap_or(self.own))];
         let ends = ends.map(|(address, side)| {
             (address, if address == 0 { None } else { self.names.symbol(&side.scope, address) })
@@ -84,14 +84,14 @@ struct Lister<'l, 'f, 'a, F> {
 }
 
 impl<F: FnMut(&mut Visit<'_, '_, '_>) -> Result<()>> Consumer for Lister<'_, '_, '_, F> {
-    fn records(&mut self, queue: usize, records: &[Record]) -> Result<()> {
+    fn records(&mut self, queue: usize, records: &[FlowRecord]) -> Result<()> {
         let (Flow { selection, locator, .. }, cursor) = (self.flow, &mut self.cursors[queue]);
         for record in records.iter().filter(|record| selection.takes_time(record)) {
             let (owner, side) = (cursor.owner, record.space().side);
             let target = (record.target_side() != side)
                 .then(|| cursor.at(locator, &mut self.names, record, record.target_side()).clone());
             let own = cursor.at(locator, &mut self.names, record, side);
-            let is_lost_trace = matches!(record.kind, Kind::Overflow | Kind::Lost | Kind::Damage);
+            let is_lost_trace = matches!(record.kind, FlowKind::Overflow | FlowKind::Lost | FlowKind::Damage);
             if !selection.takes_vcpu(own.context.vcpu) && !is_lost_trace {
                 continue;
             }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use ptcorr_core::flow::{Detail, Kind, Record, Transfer};
+use ptcorr_core::flow::{Detail, FlowKind, FlowRecord, Transfer};
 use ptcorr_core::guests::Interval;
 use ptcorr_core::perf_data::Task;
 use ptcorr_core::recording::Owner;
@@ -84,7 +84,7 @@ impl Flow<'_, '_> {
 }
 
 impl Consumer for StackFollower<'_, '_, '_> {
-    fn records(&mut self, queue: usize, records: &[Record]) -> Result<()> {
+    fn records(&mut self, queue: usize, records: &[FlowRecord]) -> Result<()> {
         for record in records {
             self.follow(queue, record);
             if self.desk.events.len() >= EVENTS_AT_ONCE {
@@ -103,7 +103,7 @@ impl StackFollower<'_, '_, '_> {
     }
 
     #[inline]
-    fn follow(&mut self, queue: usize, record: &Record) {
+    fn follow(&mut self, queue: usize, record: &FlowRecord) {
         let (tsc, seat) = (record.tsc().unwrap_or(0), &self.seats[queue]);
         let is_in_guest = record.space().side == Some(Side::Guest);
         let is_resumed = record.flags.contains(BranchFlags::TRACE_BEGIN);
@@ -118,7 +118,7 @@ impl StackFollower<'_, '_, '_> {
         }
         self.stacks[strand].shown.instructions += u64::from(record.instructions);
 
-        if record.kind != Kind::Branch {
+        if record.kind != FlowKind::Branch {
             if record.kind.is_gap() {
                 self.gap(queue, strand, record);
             }
@@ -151,7 +151,7 @@ impl StackFollower<'_, '_, '_> {
 
     /// Brings a strand to a record's time and place, and into or out of the selection.
     #[inline]
-    fn advance(&mut self, queue: usize, strand: usize, record: &Record) {
+    fn advance(&mut self, queue: usize, strand: usize, record: &FlowRecord) {
         let (shown, selection) = (&mut self.stacks[strand].shown, &self.flow.selection);
         let (before, tsc) = (shown.tsc, record.tsc().unwrap_or(0).max(shown.tsc));
         let window = selection.time.unwrap_or(Interval::ALL);
@@ -178,7 +178,7 @@ impl StackFollower<'_, '_, '_> {
     }
 
     /// Gives the queue to the thread of the first turn that is not over at a record's time.
-    fn take_turn(&mut self, queue: usize, record: &Record, must_be_new: bool) -> usize {
+    fn take_turn(&mut self, queue: usize, record: &FlowRecord, must_be_new: bool) -> usize {
         let (seat, schedule) = (&mut self.seats[queue], self.flow.locator.guests.schedule());
         let (owner, tsc) = (seat.cursor.owner, record.tsc().unwrap_or(0));
         let turns = if let Owner::Cpu(_) = owner {
@@ -205,7 +205,7 @@ impl StackFollower<'_, '_, '_> {
     }
 
     #[cold]
-    fn find_strand(&mut self, queue: usize, record: &Record) -> usize {
+    fn find_strand(&mut self, queue: usize, record: &FlowRecord) -> usize {
         let strand = self.take_turn(queue, record, false);
         let stacks = &mut self.stacks[strand];
         if let (Strand::Vcpu(vcpu), [], false) =
@@ -219,7 +219,7 @@ impl StackFollower<'_, '_, '_> {
     }
 
     /// Puts a strand on a queue, in place of the one that was there.
-    fn seat(&mut self, queue: usize, strand: usize, record: &Record) -> usize {
+    fn seat(&mut self, queue: usize, strand: usize, record: &FlowRecord) -> usize {
         let owner = self.seats[queue].cursor.owner;
         if let Some(old) = self.seats[queue].strand.replace(strand).filter(|old| *old != strand) {
             let old = &mut self.stacks[old];
@@ -234,7 +234,7 @@ impl StackFollower<'_, '_, '_> {
 
     /// The kernel changes threads. Nothing tells a guest's threads apart, so there the stack starts anew.
     #[cold]
-    fn switch(&mut self, queue: usize, strand: usize, record: &Record) -> usize {
+    fn switch(&mut self, queue: usize, strand: usize, record: &FlowRecord) -> usize {
         let next = if self.stacks[strand].is_in_guest { strand } else { self.take_turn(queue, record, true) };
         if next == strand {
             self.stacks[strand].clear(&mut self.desk.events);
@@ -244,7 +244,7 @@ impl StackFollower<'_, '_, '_> {
 
     /// A VM entry or exit. The VMCS says better than the switch records which strand enters.
     #[cold]
-    fn cross(&mut self, queue: usize, mut strand: usize, record: &Record, to_guest: bool) -> usize {
+    fn cross(&mut self, queue: usize, mut strand: usize, record: &FlowRecord, to_guest: bool) -> usize {
         let (seat, tsc) = (&mut self.seats[queue], record.tsc().unwrap_or(0));
         if !to_guest {
             let guest_ip = record.flags.contains(BranchFlags::VMEXIT).then_some(record.from);
@@ -272,13 +272,13 @@ impl StackFollower<'_, '_, '_> {
 
     /// What was called or left in a gap is unknown, so no frame outlives one.
     #[cold]
-    fn gap(&mut self, queue: usize, strand: usize, record: &Record) {
+    fn gap(&mut self, queue: usize, strand: usize, record: &FlowRecord) {
         let (seat, stacks, locator) = (&mut self.seats[queue], &mut self.stacks[strand], &self.flow.locator);
         if stacks.shown.is_shown {
             let current = seat.cursor.at(locator, &mut self.desk.names, record, record.space().side);
             self.gaps.add(locator.images, &current.context, record);
         }
-        if matches!(record.kind, Kind::Overflow | Kind::Lost | Kind::Damage) {
+        if matches!(record.kind, FlowKind::Overflow | FlowKind::Lost | FlowKind::Damage) {
             stacks.clear_both(&mut self.desk.events);
             seat.strand = None;
         } else {

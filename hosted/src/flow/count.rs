@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use ptcorr_core::flow::{Counts, Detail, Kind, Record};
+use ptcorr_core::flow::{Detail, FlowCounts, FlowKind, FlowRecord};
 use ptcorr_core::recording::Owner;
 use ptcorr_core::stream::Side;
 
@@ -18,7 +18,7 @@ pub struct QueueCounts {
     /// The CPU, or the thread that perf followed.
     pub owner: Owner,
     /// What ran there.
-    pub counts: Counts,
+    pub counts: FlowCounts,
 }
 
 /// Takes the decoders' own totals, and of records only the gaps.
@@ -29,7 +29,7 @@ struct Adder<'l, 'f, 'a> {
 }
 
 impl Consumer for Adder<'_, '_, '_> {
-    fn records(&mut self, queue: usize, gaps: &[Record]) -> Result<()> {
+    fn records(&mut self, queue: usize, gaps: &[FlowRecord]) -> Result<()> {
         for gap in gaps {
             let context = self.locator.context(self.queues[queue].owner, gap.space(), gap.tsc());
             self.gaps.add(self.locator.images, &context, gap);
@@ -37,7 +37,7 @@ impl Consumer for Adder<'_, '_, '_> {
         Ok(())
     }
 
-    fn job_done(&mut self, queue: usize, counts: Counts) {
+    fn job_done(&mut self, queue: usize, counts: FlowCounts) {
         let total = &mut self.queues[queue].counts;
         total.host += counts.host;
         total.guest += counts.guest;
@@ -51,7 +51,8 @@ impl Flow<'_, '_> {
     /// Counts the selected instructions. It is fastest with no selection by time or vCPU.
     pub fn count(&self) -> Result<(Vec<QueueCounts>, Vec<String>)> {
         let traces = self.traces();
-        let queues = traces.iter().map(|trace| QueueCounts { owner: trace.owner, counts: Counts::default() });
+        let queues =
+            traces.iter().map(|trace| QueueCounts { owner: trace.owner, counts: FlowCounts::default() });
         if self.selection.time.is_none() && self.selection.vcpus.is_none() {
             let mut adder =
                 Adder { locator: &self.locator, queues: queues.collect(), gaps: GapTally::default() };
@@ -67,7 +68,7 @@ impl Flow<'_, '_> {
                 Some(Side::Guest) => &mut total.guest,
                 None => &mut total.unknown_side,
             } += if is_selected { record.instructions.into() } else { 0 };
-            total.branches += u64::from(record.kind == Kind::Branch);
+            total.branches += u64::from(record.kind == FlowKind::Branch);
             total.gaps += u64::from(record.kind.is_gap());
             Ok(())
         })?;

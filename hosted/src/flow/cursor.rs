@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ptcorr_core::flow::{Record, Space};
+use ptcorr_core::flow::{FlowRecord, Space};
 use ptcorr_core::recording::Owner;
 use ptcorr_core::stream::Side;
 
@@ -35,7 +35,7 @@ impl ContextCursor {
         &mut self,
         locator: &Locator<'_, '_>,
         names: &mut FunctionNames<'_, '_>,
-        record: &Record,
+        record: &FlowRecord,
         side: Option<Side>,
     ) -> &Current {
         let (vmcs, tsc) = (record.space().vmcs, record.tsc().unwrap_or(u64::MAX - 1));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ptcorr_core::flow::{Kind, Record};
+use ptcorr_core::flow::{FlowKind, FlowRecord};
 
 use super::context::Context;
 use crate::images::{Images, KERNEL_HALF, Machine};
@@ -33,7 +33,7 @@ enum Whose<'f> {
 pub(super) struct GapTally<'f>(BTreeMap<Cause<'f>, (u64, u64)>);
 
 impl<'f> GapTally<'f> {
-    pub(super) fn add(&mut self, images: &'f Images<'_>, context: &Context, record: &Record) {
+    pub(super) fn add(&mut self, images: &'f Images<'_>, context: &Context, record: &FlowRecord) {
         let (machine, tsc) = (context.process.machine, record.tsc().unwrap_or(u64::MAX - 1));
         let whose = || match record.from {
             KERNEL_HALF.. => Whose::Kernel(machine),
@@ -42,11 +42,11 @@ impl<'f> GapTally<'f> {
                 .map_or(Whose::Unmapped(machine), |name| Whose::File(machine, name)),
         };
         let cause = match record.kind {
-            Kind::Overflow => Cause::Overflow,
-            Kind::Lost => Cause::Lost,
-            Kind::Damage => Cause::Damage,
-            Kind::UnknownReturn => Cause::UnknownReturn,
-            Kind::NoCode => Cause::NoCode(whose()),
+            FlowKind::Overflow => Cause::Overflow,
+            FlowKind::Lost => Cause::Lost,
+            FlowKind::Damage => Cause::Damage,
+            FlowKind::UnknownReturn => Cause::UnknownReturn,
+            FlowKind::NoCode => Cause::NoCode(whose()),
             _ => Cause::WrongCode(whose()),
         };
         self.0.entry(cause).or_insert((0, record.from)).0 += 1;

@@ -5,7 +5,7 @@ use std::collections::{BinaryHeap, VecDeque};
 use std::sync::mpsc;
 
 use anyhow::{Context, Result};
-use ptcorr_core::flow::{Counts, Record};
+use ptcorr_core::flow::{FlowCounts, FlowRecord};
 use rayon::ThreadPoolBuilder;
 
 use super::plan::FlowJob;
@@ -19,8 +19,8 @@ const MAX_HELD_JOBS: usize = 4;
 
 /// Takes each queue's records in order, and those of all queues by time.
 pub(super) trait Consumer {
-    fn records(&mut self, queue: usize, records: &[Record]) -> Result<()>;
-    fn job_done(&mut self, _queue: usize, _counts: Counts) {}
+    fn records(&mut self, queue: usize, records: &[FlowRecord]) -> Result<()>;
+    fn job_done(&mut self, _queue: usize, _counts: FlowCounts) {}
 }
 
 /// A queue's records that are decoded and not yet used.

@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 
 use anyhow::Result;
-use ptcorr_core::flow::{Config, Detail, Record};
+use ptcorr_core::flow::{Detail, FlowConfig, FlowRecord};
 use ptcorr_core::guests::{Guests, Interval};
 use ptcorr_core::recording::{Correlated, Owner};
 use ptcorr_core::room::Room;
@@ -30,7 +30,7 @@ pub struct FlowSelection {
 impl FlowSelection {
     /// A record with no time passes only when no time is asked for.
     #[inline]
-    pub(super) fn takes_time(&self, record: &Record) -> bool {
+    pub(super) fn takes_time(&self, record: &FlowRecord) -> bool {
         self.time.is_none_or(|window| record.tsc().is_some_and(|tsc| window.contains(tsc)))
     }
 
@@ -100,7 +100,7 @@ impl<'f, 'a> Flow<'f, 'a> {
         let bytes = jobs.iter().map(|job| job.offsets.end - job.offsets.start).sum();
         let progress = self.progress.map_or_else(|| Box::new(|_| {}) as _, |start| start("decoding", bytes));
 
-        let mut config = Config::of(&correlated.recording);
+        let mut config = FlowConfig::of(&correlated.recording);
         config.detail = detail;
         let arena = Arena::default();
         let room = HeapRoom::new(&arena, self.threads);

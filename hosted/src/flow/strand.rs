@@ -1,6 +1,6 @@
 //! What one thread is in the middle of. For a vCPU that is its guest's frames, then an exit, then the host's.
 
-use ptcorr_core::flow::Kind;
+use ptcorr_core::flow::FlowKind;
 use ptcorr_core::perf_data::Task;
 use ptcorr_core::recording::Owner;
 
@@ -33,13 +33,13 @@ pub enum Level {
     /// Tracing is off, as in user mode when only the kernel is traced.
     NotTraced,
     /// Instructions are missing.
-    Gap(Kind),
+    Gap(FlowKind),
 }
 
 impl Level {
     /// Whether its time is not the strand's own, or may not be.
     pub(super) fn is_absence(self) -> bool {
-        matches!(self, Self::SwitchedOut | Self::Gap(Kind::Overflow | Kind::Lost | Kind::Damage))
+        matches!(self, Self::SwitchedOut | Self::Gap(FlowKind::Overflow | FlowKind::Lost | FlowKind::Damage))
     }
 }
 

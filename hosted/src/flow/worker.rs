@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Result, anyhow};
-use ptcorr_core::flow::{Cache, Config, Counts, Decoder, Record};
+use ptcorr_core::flow::{Cache, FlowConfig, FlowCounts, FlowDecoder, FlowRecord};
 use ptcorr_core::recording::{Correlated, Part};
 use ptcorr_core::room::Room;
 use thread_local::ThreadLocal;
@@ -35,22 +35,22 @@ pub(super) struct Started<'w, 'a> {
     trace: &'w QueueTrace<'a>,
     /// What is left of the part that is being decoded; `None` at the end of the queue.
     part: Option<Part<'a>>,
-    decoder: Decoder,
+    decoder: FlowDecoder,
     tools: Tools<'w, 'a>,
 }
 
 /// A job's next records.
 #[derive(Default)]
 pub(super) struct RecordBatch<'w, 'a> {
-    storage: Vec<Record>,
+    storage: Vec<FlowRecord>,
     len: usize,
     /// The job's totals, in its last batch.
-    pub(super) counts: Counts,
+    pub(super) counts: FlowCounts,
     pub(super) rest: Option<Box<Started<'w, 'a>>>,
 }
 
 impl RecordBatch<'_, '_> {
-    pub(super) fn records(&self) -> &[Record] {
+    pub(super) fn records(&self) -> &[FlowRecord] {
         &self.storage[..self.len]
     }
 }
@@ -60,7 +60,7 @@ pub(super) struct Workshop<'w, 'a> {
     pub(super) correlated: &'w Correlated<'a>,
     pub(super) locator: &'w Locator<'w, 'a>,
     pub(super) traces: &'w [QueueTrace<'a>],
-    pub(super) config: Config,
+    pub(super) config: FlowConfig,
     /// No record after this host TSC is wanted.
     pub(super) last_tsc: u64,
     pub(super) room: &'w HeapRoom<'w>,
@@ -74,7 +74,7 @@ pub(super) struct Idle<'w, 'a> {
     tools: ThreadLocal<RefCell<Option<Tools<'w, 'a>>>>,
     /// Of jobs that paused, and were finished by a thread that has some.
     spare_tools: Mutex<Vec<Tools<'w, 'a>>>,
-    storage: Mutex<Vec<Vec<Record>>>,
+    storage: Mutex<Vec<Vec<FlowRecord>>>,
 }
 
 fn with<T, R>(list: &Mutex<Vec<T>>, act: impl FnOnce(&mut Vec<T>) -> R) -> R {
@@ -87,7 +87,7 @@ impl<'w, 'a> Workshop<'w, 'a> {
         let mut tools = idle.map_or_else(|| self.new_tools(), Ok)?;
         let trace = &self.traces[job.trace];
         tools.code.owner = trace.owner;
-        let decoder = Decoder::for_part(self.config, job.offsets.clone(), job.continues);
+        let decoder = FlowDecoder::for_part(self.config, job.offsets.clone(), job.continues);
         Ok(self.resume(Box::new(Started { trace, part: trace.part_from(job.offsets.start), decoder, tools })))
     }
 
@@ -106,7 +106,8 @@ impl<'w, 'a> Workshop<'w, 'a> {
         };
         while batch.len < MAX_RECORDS {
             let is_done = self.decode(&mut started, &mut batch);
-            if is_done || batch.records().last().and_then(Record::tsc).is_some_and(|tsc| tsc > self.last_tsc)
+            if is_done
+                || batch.records().last().and_then(FlowRecord::tsc).is_some_and(|tsc| tsc > self.last_tsc)
             {
                 batch.counts = started.decoder.counts();
                 let displaced = self.idle.tools.get_or_default().replace(Some(started.tools));
@@ -126,7 +127,7 @@ impl<'w, 'a> Workshop<'w, 'a> {
     fn decode(&self, started: &mut Started<'w, 'a>, batch: &mut RecordBatch<'w, 'a>) -> bool {
         let Started { trace, part, decoder, tools: Tools { cache, code } } = started;
         if batch.storage.len() < batch.len + RECORDS_AT_ONCE {
-            batch.storage.resize(batch.len + RECORDS_AT_ONCE, Record::EMPTY);
+            batch.storage.resize(batch.len + RECORDS_AT_ONCE, FlowRecord::EMPTY);
         }
         let records = &mut batch.storage[batch.len..][..RECORDS_AT_ONCE];
         let count = match part {

@@ -5,8 +5,8 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
 
+use ptcorr_core::packet::Packet;
 use ptcorr_tests::ip;
-use ptcorr_core::packet::{Packet};
 
 const SIZES_MIB: [usize; 2] = [16, 64];
 

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use anyhow::Result;
-use ptcorr_core::flow::{Kind, Record};
+use ptcorr_core::flow::{FlowKind, FlowRecord};
 use ptcorr_core::stream::Side;
 use ptcorr_core::vmx::BranchFlags;
 use ptcorr_hosted::flow::Visit;
@@ -46,15 +46,15 @@ fn branch_name(flags: BranchFlags) -> &'static str {
     NAMES.iter().find(|(named, _)| flags.contains(*named)).map_or("jmp", |(_, name)| name)
 }
 
-fn kind_name(record: &Record) -> &'static str {
-    if record.kind == Kind::Branch {
+fn kind_name(record: &FlowRecord) -> &'static str {
+    if record.kind == FlowKind::Branch {
         branch_name(record.flags)
     } else {
         record.kind.name().to_str().unwrap_or_default()
     }
 }
 
-fn side_name(record: &Record) -> Option<&'static str> {
+fn side_name(record: &FlowRecord) -> Option<&'static str> {
     record.space().side.map(|side| if side == Side::Guest { "guest" } else { "host" })
 }
 
@@ -98,7 +98,7 @@ fn print_record(
 ) -> Result<()> {
     let (record, head) = (visit.record, head(printer, visit));
     let (kind, side, payload) = (kind_name(record), side_name(record), record.payload().map(Hex));
-    let Record { tsc_is_estimate, tsc_is_lower_bound, flags, .. } = *record;
+    let FlowRecord { tsc_is_estimate, tsc_is_lower_bound, flags, .. } = *record;
     let [from, to] = visit.ends().map(Address::from);
     if printer.json {
         let (Address(from, from_symbol), Address(to, to_symbol), flags) = (from, to, flag_letters(flags));
@@ -120,7 +120,7 @@ fn print_record(
     }
     write!(out, "{head} {:5}  {kind:11}  {from}", side.unwrap_or("-"))?;
     match (record.kind, payload) {
-        (Kind::Branch, _) => write!(out, " => {to}")?,
+        (FlowKind::Branch, _) => write!(out, " => {to}")?,
         (_, Some(payload)) => write!(out, " payload={payload}")?,
         _ => {}
     }
@@ -139,7 +139,7 @@ fn print_record(
 
 pub(super) fn print(printer: &Printer<'_, '_>, out: &mut impl Write) -> Result<Vec<String>> {
     printer.flow.visit(|visit| match visit.record.kind {
-        Kind::Sync | Kind::Paging | Kind::End => Ok(()),
+        FlowKind::Sync | FlowKind::Paging | FlowKind::End => Ok(()),
         _ => print_record(printer, visit, out),
     })
 }

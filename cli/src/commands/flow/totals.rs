@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use anyhow::Result;
-use ptcorr_core::flow::Counts;
+use ptcorr_core::flow::FlowCounts;
 use serde::Serialize;
 
 use super::line::{OwnerKey, Printer};
@@ -35,7 +35,7 @@ struct CountReport<'r> {
 }
 
 impl Totals {
-    fn plus(self, counts: Counts) -> Self {
+    fn plus(self, counts: FlowCounts) -> Self {
         Self {
             host: self.host + counts.host,
             guest: self.guest + counts.guest,
