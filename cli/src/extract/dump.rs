@@ -1,8 +1,8 @@
 //! CoreSight trace, out of a raw dump.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use ptcorr_core::coresight::Event;
-use ptcorr_hosted::input::Input;
+use ptcorr_hosted::input::{Input, is_raw_pt, other_format};
 use ptcorr_hosted::output::OutputFolder;
 use ptcorr_hosted::text::counted;
 
@@ -56,6 +56,7 @@ pub(crate) fn from_dump(input: &Input, is_from_port: bool, folder: &OutputFolder
 
 fn find_frames(input: &Input, is_from_port: bool) -> Result<Frames> {
     let dump = input.bytes();
+    ensure!(!is_raw_pt(dump), "{} is raw Intel PT, not CoreSight; `ptcorr correlate` reads it", input.name());
     let mut layouts = Vec::new();
     layouts.extend((!is_from_port).then_some(DumpLayout::Memory));
     if is_from_port || has_frame_syncs(dump) {
@@ -65,6 +66,10 @@ fn find_frames(input: &Input, is_from_port: bool) -> Result<Frames> {
     let is_unframed = readings.iter().any(|frames| frames.is_unframed);
     if let Some(best) = readings.into_iter().filter(Frames::has_sources).min_by_key(|frames| frames.faults) {
         return Ok(best);
+    }
+    // Only now, since a frame can start like an archive.
+    if let Some(message) = other_format(&input.name(), dump) {
+        bail!(message);
     }
     let advice = match (is_unframed, is_from_port) {
         (true, _) => {

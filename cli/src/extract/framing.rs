@@ -23,6 +23,9 @@ const NOISE_MARGIN: u64 = 8;
 /// From this many sources on, a dump is suspect if it is text, or if they take turns faster than a funnel lets them.
 const MANY_SOURCES: u32 = 6;
 const MIN_MEAN_RUN: u64 = 3;
+/// Sources with fewer bytes than this in all are slivers. The ends of a true dump cut one or two so short.
+const SLIVER_BYTES: u64 = 8;
+const MANY_SLIVERS: usize = 3;
 
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub(super) enum DumpLayout {
@@ -91,16 +94,19 @@ impl Frames {
     pub(super) fn judge(dump: &[u8], layout: DumpLayout) -> Self {
         let (faults, noise) = find_noise(dump, layout);
         let mut frames = Self { layout, faults, noise, sources: 0, is_unframed: false };
-        let (mut runs, mut bytes, mut syncs, mut finders) = (0, 0, 0, vec![SyncFinder::new(); 1 << 7]);
+        let (mut runs, mut syncs) = (0, 0);
+        let (mut lengths, mut finders) = ([0; 1 << 7], vec![SyncFinder::new(); 1 << 7]);
         layout.for_each(dump, |offset, event| {
             let Event::Data(run) = event else { return };
             let Some(id) = run.source() else { return };
             syncs += count_syncs(&mut finders[usize::from(id)], run.bytes());
             if frames.noise_at(offset).is_none() {
                 frames.sources |= 1 << id;
-                (runs, bytes) = (runs + 1, bytes + run.bytes().len() as u64);
+                lengths[usize::from(id)] += run.bytes().len() as u64;
+                runs += 1;
             }
         });
+        let bytes: u64 = lengths.iter().sum();
         let noise_bytes: u64 = frames.noise.iter().map(|it| it.end - it.start).sum();
         let is_mostly_noise = noise_bytes > dump.len() as u64 / 2;
         let is_text = || str::from_utf8(dump).is_ok();
@@ -108,6 +114,8 @@ impl Frames {
             0 => is_mostly_noise,
             count => count >= MANY_SOURCES && (is_mostly_noise || bytes < runs * MIN_MEAN_RUN || is_text()),
         };
+        let slivers = lengths.iter().filter(|length| (1..SLIVER_BYTES).contains(*length)).count();
+        frames.is_unframed |= syncs == 0 && slivers >= MANY_SLIVERS;
         // Frames cut most A-syncs apart, so that the dump shows fewer than its sources do.
         frames.is_unframed |= count_syncs(&mut SyncFinder::new(), dump) > syncs;
         frames

@@ -28,32 +28,39 @@ fn archive_kind(bytes: &[u8]) -> Option<&'static str> {
 
 /// Says what a file is that is neither a perf.data nor raw Intel PT, and what to do.
 pub fn not_a_trace(name: &str, bytes: &[u8]) -> String {
+    other_format(name, bytes).unwrap_or_else(|| {
+        format!(
+            "{name} is not a trace: it has neither a perf.data header nor an Intel PT sync point (PSB); record \
+             with `perf record -e intel_pt//`"
+        )
+    })
+}
+
+/// The same, only for a file of a known kind that holds no bare hardware trace, such as an archive.
+pub fn other_format(name: &str, bytes: &[u8]) -> Option<String> {
     if bytes.starts_with(TRACE_DAT_MAGIC) {
-        return format!(
+        return Some(format!(
             "{name} is a trace.dat of trace-cmd; for its pKVM events, pipe `trace-cmd report` into ptcorr"
-        );
+        ));
     }
     if is_pkvm_text(&bytes[..bytes.len().min(1 << 20)]) {
-        return format!(
+        return Some(format!(
             "{name} holds pKVM events, not Intel PT; `ptcorr events`, `stats` and `timeline` read it"
-        );
+        ));
     }
     let compressed =
         |tool: &str| format!("{name} is compressed with {tool}; expand it first, with `{tool} -d`");
-    match archive_kind(bytes) {
-        Some("gz") => compressed("gzip"),
-        Some("bz2") => compressed("bzip2"),
-        Some("zst") => compressed("zstd"),
-        Some("lz") => compressed("lzip"),
-        Some(tool @ ("xz" | "lz4")) => compressed(tool),
-        Some(kind @ ("tar" | "zip" | "7z" | "rar" | "cpio" | "ar")) => {
+    Some(match archive_kind(bytes)? {
+        "gz" => compressed("gzip"),
+        "bz2" => compressed("bzip2"),
+        "zst" => compressed("zstd"),
+        "lz" => compressed("lzip"),
+        tool @ ("xz" | "lz4") => compressed(tool),
+        kind @ ("tar" | "zip" | "7z" | "rar" | "cpio" | "ar") => {
             format!("{name} is a {kind} archive; unpack it, and name the recording inside")
         }
-        _ => format!(
-            "{name} is not a trace: it has neither a perf.data header nor an Intel PT sync point (PSB); record \
-             with `perf record -e intel_pt//`"
-        ),
-    }
+        _ => return None,
+    })
 }
 
 /// Whether the start of a stream is worth reading on from.

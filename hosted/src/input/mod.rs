@@ -14,5 +14,5 @@ mod spool;
 pub use explain::{blind_spots, cut};
 pub use files::{Input, InputFile, MAIN_FILE};
 pub(crate) use files::{Purpose, is_record_file};
-pub use format::{is_raw_pt, not_a_trace};
+pub use format::{is_raw_pt, not_a_trace, other_format};
 pub use map::map_file;

@@ -179,7 +179,7 @@ fn an_empty_selection_says_what_there_is() {
 fn info_knows_pkvm_input() {
     let info = Sample::new(MAINLINE).command("info --json").exits(0).json();
     assert_eq!(
-        pick(&info, "source first_time_ns cpus vcpus events/hyp_enter slices faults/lost_events"),
+        pick(&info, "source first_time_ns cpus vcpus kinds/hyp_enter slices faults/lost_events"),
         json!(["trace-pipe", 5_000_010_000_u64, [2], [812], 3, 2, 17])
     );
     let text = Sample::new(perfetto_trace(&[])).command("info").exits(0).stdout;

@@ -1,6 +1,7 @@
 use std::fs;
 
 use ptcorr_core::coresight::BARRIER;
+use ptcorr_core::packet::PSB;
 use ptcorr_tests::outside;
 use ptcorr_tests::perf_writer::{AuxBuffer, Layout, Origin, Writer, coresight_writer};
 use ptcorr_tests::sink_model::{Rng, bursts, bytes_of, format, noise, through_port};
@@ -71,10 +72,22 @@ fn bytes_that_are_no_frames_give_no_source() {
     let atoms = [&[0; 11][..], &[0x80], &[0xf7; 49], &[0x9d, 1, 2]].concat();
     let mut dumps = vec![text, atoms];
     for len in [64, 256, 1000, 4096, 100_000] {
-        dumps.extend([unframed(&mut rng, len), noise(&mut rng, 4 * len)]);
+        dumps.extend([unframed(&mut rng, len), noise(&mut rng, 4 * len), noise(&mut rng, len)]);
     }
+    // A few byte values again and again, as in most trace and code, name no reserved ID.
+    let mut skewed =
+        || if rng.u8(..16) == 0 { rng.u8(..0xe0) } else { [0x2d, 0x40, 0xfe, 0x06][rng.usize(..4)] };
+    dumps.extend([1024, 4096].map(|len| (0..len).map(|_| skewed()).collect()));
     for dump in dumps {
         Job::new(&dump).fails(&["--coresight"], "not the formatter's frames");
+    }
+}
+
+#[test]
+fn a_file_of_another_kind_is_named_and_not_read_as_frames() {
+    let mut rng = Rng::with_seed(2);
+    for (head, words) in [(&b"\x1f\x8b\x08"[..], "compressed with gzip"), (&PSB, "raw Intel PT")] {
+        Job::new(&[head, &noise(&mut rng, 150)].concat()).fails(&["--coresight"], words);
     }
 }
 

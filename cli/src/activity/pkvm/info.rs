@@ -25,7 +25,7 @@ struct PkvmInfo {
     last_time_ns: u64,
     cpus: BTreeSet<u64>,
     vcpus: BTreeSet<u64>,
-    events: BTreeMap<&'static str, u64>,
+    kinds: BTreeMap<&'static str, u64>,
     slices: u64,
     faults: Faults,
     unreadable_lines: Unreadable,
@@ -49,7 +49,7 @@ pub(crate) fn info(input: &Input, json: bool, out: &mut dyn Write) -> Result<boo
         last_time_ns: traced.map_or(0, |it| it.end),
         cpus: contents.cpus,
         vcpus: contents.vcpus,
-        events: contents.kinds.into_iter().map(|(kind, count)| (word(kind.name()), count)).collect(),
+        kinds: contents.kinds.into_iter().map(|(kind, count)| (word(kind.name()), count)).collect(),
         slices,
         faults: findings.faults,
         unreadable_lines: findings.unreadable,
@@ -66,7 +66,7 @@ impl PkvmInfo {
             Format::Perfetto => "in a Perfetto trace",
         };
         let (first, last) = (self.first_time_ns, self.last_time_ns);
-        let events: Vec<_> = self.events.iter().map(|(name, count)| format!("{count} {name}")).collect();
+        let events: Vec<_> = self.kinds.iter().map(|(name, count)| format!("{count} {name}")).collect();
         writeln!(out, "{name}: pKVM hypervisor events {form}")?;
         writeln!(
             out,
