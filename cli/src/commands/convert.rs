@@ -16,6 +16,7 @@ use crate::outcome::Outcome;
 /// Collectors and `perf record -o -` write pipe form. ptcorr reads both forms; perf 6.1 reads Intel PT only in
 /// file form. No timestamp changes: `ptcorr correlate` does that, before or after.
 #[derive(clap::Args)]
+#[command(mut_arg("input", |arg| arg.help("A perf.data in pipe form, or - for standard input")))]
 pub(crate) struct Args {
     #[command(flatten)]
     input: InputArg,

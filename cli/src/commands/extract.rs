@@ -11,8 +11,12 @@ use crate::args::{CorrelationArgs, InputArg};
 use crate::extract::{self, is_trace_file};
 use crate::outcome::Outcome;
 
-/// Write the trace out of an Intel PT or CoreSight recording, one file for each CPU or source, with repeats removed
+/// Write out the Intel PT or CoreSight trace of each CPU or source
+///
+/// Each gets a file for other decoders, with guest timestamps in host time and what snapshots repeat left out. The
+/// report gives the offset of each gap, where a decoder must start again.
 #[derive(clap::Args)]
+#[command(mut_arg("input", |arg| arg.help("A perf.data, a dump for --coresight, or - for standard input")))]
 pub(crate) struct Args {
     #[command(flatten)]
     input: InputArg,

@@ -19,9 +19,14 @@ use clap::{Parser, Subcommand};
 
 use crate::outcome::Outcome;
 
-/// Put Intel PT traces of virtual machines on the host's clock, and see where a hypervisor's time goes
+const AFTER_HELP: &str = "\
+To find out why a guest is slow, start with `ptcorr record -- sleep 1` and `ptcorr stats perf.data`.
+
+Exit status: 0 done; 1 failed, and nothing was written; 2 usage; 3 done, but some guest timestamps are unsolved.";
+
+/// Put Intel PT traces of virtual machines on the host's clock, and see why a guest was slow
 #[derive(Parser)]
-#[command(name = "ptcorr", version)]
+#[command(name = "ptcorr", version, after_help = AFTER_HELP)]
 pub(crate) struct Cli {
     #[command(subcommand)]
     command: Command,

@@ -8,10 +8,11 @@ use ptcorr_hosted::text::{counted, json_path, shown};
 use crate::args::InputArg;
 use crate::outcome::Outcome;
 
-/// Restore a recording that `correlate --in-place` changed, even if that was interrupted
+/// Take back `correlate --in-place`, even if that was interrupted
 ///
 /// It takes the undo file IN.ptcorr-undo, checks that it belongs to IN, puts back every byte and removes it.
 #[derive(clap::Args)]
+#[command(mut_arg("input", |arg| arg.help("The recording, a file or folder")))]
 pub(crate) struct Args {
     #[command(flatten)]
     input: InputArg,

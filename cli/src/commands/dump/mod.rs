@@ -23,7 +23,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     input: InputArg,
     /// Only this CPU
-    #[arg(long, value_name = "N")]
+    #[arg(short = 'C', long, value_name = "N")]
     cpu: Option<u32>,
     /// List sideband records and samples instead of packets
     #[arg(long)]
