@@ -49,10 +49,11 @@ impl SourceArgs {
         args
     }
 
-    /// The same options for another recording. Times on the first one's clock mean nothing there.
+    /// The same options for another recording. Times on the first one's clock mean nothing there, nor do its VMs' numbers.
     pub(crate) fn with_input(&self, path: &Path) -> Self {
         let mut other = Self { other_input: Some(path.to_owned()), ..self.clone() };
         other.filter.time = self.filter.time.filter(|_| self.filter.has_relative_time());
+        other.filter.vm.clear();
         other
     }
 }

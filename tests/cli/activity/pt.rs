@@ -29,14 +29,17 @@ fn events_come_in_time_order() {
     let events = sample.events("");
     assert!(events.is_sorted_by_key(|event| event["time_ns"].as_u64()));
     let exit = json!({
-        "cpu": 0, "kind": "vm-exit", "tsc": format!("{:#x}", START + 2000), "vmcs": "0xa", "time_ns": START + 2000,
+        "cpu": 0, "tid": 501, "vm": 1, "pid": 500, "kind": "vm-exit", "tsc": format!("{:#x}", START + 2000), "vmcs": "0xa", "time_ns": START + 2000,
         "guest_ip": "0x22", "guest_cr3": "0x7000", "host_ip": "0xffffffffc0000000",
         "exit_reason": 12, "exit_reason_name": "HLT",
+        "duration_ns": 5400, "latency_ns": 700, "duration_ticks": 5400, "latency_ticks": 700,
     });
     assert_eq!(events[6], exit);
     let text = sample.command("events").exits(0).stdout;
     assert!(
-        text.contains("1.000000100  cpu 0   vm-entry  vmcs=0xa guest_ip=0x1000 guest_cr3=0x7000\n"),
+        text.contains(
+            "1.000000100  cpu 0   vm-entry  vm=1 tid=501 vmcs=0xa guest_ip=0x1000 guest_cr3=0x7000\n"
+        ),
         "{text}"
     );
 }
@@ -55,7 +58,8 @@ fn vcpus_are_named_and_grouped_by_their_threads() {
 #[test]
 fn time_switched_out_is_no_part_of_a_latency() {
     let vcpu = first_vcpu(&two_vms());
-    assert_eq!(pick(&vcpu, TIMES), json!([900 + 800 + 1600, 200 + 300 + 400, 4700]));
+    // Its thread gets a CPU at 50, and first enters the guest at 100.
+    assert_eq!(pick(&vcpu, TIMES), json!([900 + 800 + 1600, 50 + 200 + 300 + 400, 50 + 4700]));
     assert_eq!(pick(&vcpu, EXITS), json!([3, 2, 0, 1]));
     assert_eq!(pick(&vcpu, "exits_per_second latency/median latency/max"), json!([300_000.0, 200, 700]));
     assert_eq!(
@@ -136,7 +140,7 @@ fn a_stay_ends_where_data_is_lost() {
 fn tracing_that_stops_with_the_thread_hides_nothing() {
     let switches = [(0, 50, IDLE, VCPU_A), (0, 1300, VCPU_A, IDLE), (0, 900_100, IDLE, VCPU_A)];
     let vcpu = first_vcpu(&record(&[exited().pause(1250, 900_000).enter(900_500)], &switches));
-    assert_eq!(pick(&vcpu, "latency/max switched_out"), json!([700, 898_800]));
+    assert_eq!(pick(&vcpu, "latency/max switched_out"), json!([700, 50 + 898_800]));
 
     // Here the thread ran on, unseen, long after tracing stopped.
     let switches = [(0, 50, IDLE, VCPU_A), (0, 800_000, VCPU_A, IDLE), (0, 900_100, IDLE, VCPU_A)];
@@ -197,7 +201,7 @@ fn an_unsolved_stamp_is_never_a_time() {
     assert_eq!(pick(&stats["vms"][0], "in_guest exits unfinished"), json!([300, 2, 2]));
 }
 
-/// More switches than are kept in memory, and more events than a pipe holds.
+/// More events than a pipe holds. The trace ends before the last two switches.
 fn long_recording() -> Sample {
     let (mut script, mut switches) = (Script::default().psb(0, 0xa), vec![(0, 1, IDLE, VCPU_A)]);
     for time in (1000..2_001_000).step_by(1000) {
@@ -211,7 +215,7 @@ fn long_recording() -> Sample {
 fn every_switch_of_a_long_recording_counts() {
     assert_eq!(
         pick(&first_vcpu(&long_recording()), "measured latency/max switched_out"),
-        json!([1999, 200, 2000 * 700])
+        json!([1999, 200, 1 + 1999 * 700])
     );
 }
 

@@ -1,9 +1,9 @@
 //! `--against`.
 
-use ptcorr_tests::sim::kvm::{Hardware, KvmRun, KvmScenario};
+use ptcorr_tests::sim::kvm::{Hardware, KvmRun, KvmScenario, SwitchRecords};
 use serde_json::{Value, json};
 
-use super::{Host, list};
+use super::{Host, list, paragraphs};
 use crate::run::ExpectStatus;
 
 fn calm() -> KvmScenario {
@@ -25,7 +25,7 @@ fn changes(host: &Host) -> Vec<Value> {
 fn a_flood_and_a_new_job_are_told_first() {
     let host = pair(&calm(), &KvmScenario { serial_flood: 0.7, jobs: 1, ..calm() });
     let text = host.text("--against before");
-    let lead: Vec<_> = text.lines().skip(3).take_while(|line| !line.is_empty()).collect();
+    let lead = paragraphs(text.split("\n\n").nth(1).unwrap());
     let says = |words: [&str; 2]| lead.iter().any(|line| words.iter().all(|word| line.contains(word)));
     assert!(says(["VM 1", "port 0x3f8 write (serial)"]) && says(["0x3f8", "times as often"]), "{text}");
     assert!(says(["host", "backup is new"]), "{text}");
@@ -64,4 +64,26 @@ fn a_vm_that_came_or_went_is_said_to() {
 #[test]
 fn a_baseline_that_cannot_be_read_is_named() {
     assert!(Host::new(&calm()).command("stats --against nowhere").exits(1).stderr.contains("nowhere"));
+}
+
+#[test]
+fn recordings_that_time_exits_otherwise_are_compared_by_rates() {
+    let without_pt = KvmScenario { pt: false, switches: SwitchRecords::None, ..calm() };
+    assert_eq!(changes(&pair(&without_pt, &calm())), [] as [Value; 0]);
+    let text = pair(&without_pt, &KvmScenario { serial_flood: 0.7, ..calm() }).text("--against before");
+    assert!(
+        text.contains("IO_INSTRUCTION exits: ") && text.contains("only the rates of exits are compared"),
+        "{text}"
+    );
+}
+
+#[test]
+fn a_selected_vm_or_vcpu_is_compared_with_itself() {
+    let host = pair(&calm(), &calm());
+    for selection in [2, host.run.exits[0].tid] {
+        assert_eq!(
+            host.stats(&format!("--against before --vm {selection}"))["against"]["changes"],
+            json!([])
+        );
+    }
 }

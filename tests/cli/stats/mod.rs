@@ -60,6 +60,11 @@ impl Host {
     }
 }
 
+/// Each line that is indented once, with those below it that are indented more.
+fn paragraphs(text: &str) -> Vec<String> {
+    text.replace("\n    ", "; ").lines().map(str::to_owned).collect()
+}
+
 fn list(value: &Value) -> &[Value] {
     value.as_array().unwrap()
 }

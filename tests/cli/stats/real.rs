@@ -5,7 +5,7 @@ use std::process::Command;
 
 use ptcorr_tests::outside;
 
-use super::{accounted, list, number, vcpus};
+use super::{accounted, list, number, paragraphs, vcpus};
 use crate::run::{ExpectStatus, Finished, ptcorr};
 
 /// Runs `stats` in the folder of the recordings.
@@ -19,13 +19,12 @@ fn the_first_screen_says_why_db_got_slow() {
     let Some(report) = stats("troubled --against calm --guest-kernel 444=guests/web") else { return };
     let screen = report.stdout.lines().take(40).collect::<Vec<_>>().join("\n");
     let says = |words: &[&str]| {
-        let sentences = screen.replace(",\n", ", ");
         assert!(
-            sentences.lines().any(|line| words.iter().all(|word| line.contains(word))),
+            paragraphs(&screen).iter().any(|it| words.iter().all(|word| it.contains(word))),
             "{words:?}\n{screen}"
         );
     };
-    says(&["pid 444", "port 0x3f8 write (serial) 4.6 times as often", "from io_serial_out"]);
+    says(&["pid 444", "port 0x3f8 write (serial) from io_serial_out+0x1a: 4.6 times as often"]);
     says(&["idle time fell from 26.", "to 4."]);
     says(&["pid 369", "preempted for 5.5", "instead of 1.1", "pid 444", "perf", "backup"]);
 }
@@ -66,4 +65,15 @@ fn rates_are_over_the_time_that_snapshots_kept() {
 fn a_trace_of_threads_claims_no_wait_of_zero() {
     let Some(report) = stats("per-thread") else { return };
     assert!(!report.stdout.contains(" 0 ns"), "{}", report.stdout);
+}
+
+#[test]
+fn a_trace_with_no_times_counts_its_exits_and_claims_no_time() {
+    let Some(report) = stats("timeless") else { return };
+    assert!(
+        report.stdout.starts_with("timeless: 470 VM exits of 2 vCPUs in 1 VM, with no times\n"),
+        "{}",
+        report.stdout
+    );
+    assert!(!report.stdout.contains("0 ns") && !report.stdout.contains("lost"), "{}", report.stdout);
 }

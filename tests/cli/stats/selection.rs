@@ -51,6 +51,6 @@ fn intervals_add_up_to_the_whole() {
 #[test]
 fn too_many_intervals_are_refused() {
     let host = Host::new(&KvmScenario::default());
-    assert!(host.command("stats --interval 1ns").exits(1).stderr.contains("the limit is 1000000"));
+    assert!(host.command("stats --interval 1ns").exits(1).stderr.contains("the limit is 100000 "));
     assert!(host.command("stats --interval 0ms").exits(2).stderr.contains("above 0"));
 }

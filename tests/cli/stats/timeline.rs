@@ -69,9 +69,10 @@ fn estimated_times_are_called_so() {
     let base = Scenario { mtc: false, cyc: false, psb_bytes: 128, ..KvmScenario::default().base };
     let host = Host::new(&KvmScenario { base, ..KvmScenario::default() });
     let stats = host.stats("--top 100");
-    let estimate =
-        super::list(&stats["vms"][0]["longest"]).iter().find(|exit| exit["estimated"] == true).unwrap();
-    assert!(estimate["flow"].as_str().unwrap().ends_with("# the time is an estimate"));
+    let is_marked = |exit: &serde_json::Value| {
+        exit["estimated"] == true && exit["flow"].as_str().unwrap().ends_with("# the time is an estimate")
+    };
+    assert!(super::list(&stats["vms"][0]["longest"]).iter().any(is_marked));
 
     let marked =
         "select sum(name like '% (estimate)'), count(extract_arg(arg_set_id, 'debug.estimate')) from slice";

@@ -158,3 +158,28 @@ fn the_report_is_the_same_on_any_number_of_threads() {
     let host = Host::new(&KvmScenario { base, migrations: 0.3, ..KvmScenario::default() });
     assert_eq!(host.stats("--threads 1"), host.stats("--threads 3"));
 }
+
+#[test]
+fn halts_are_neither_lost_nor_the_longest_exits_where_their_sleep_cannot_be_seen() {
+    let host = Host::new(&KvmScenario { details: false, ..KvmScenario::kvm_stat(Hardware::Vmx, 400) });
+    let vm = &host.stats("--top 100")["vms"][0];
+    assert!(
+        number(&vm["halting"]) > 0 && list(&vm["longest"]).iter().all(|exit| exit["reason"] != "HLT"),
+        "{vm}"
+    );
+    assert_eq!(number(&vm["lost"]), number(&vm["exit_handling"]) - number(&vm["halting"]));
+    assert!(host.text("").contains("handling may include time off a CPU"));
+}
+
+#[test]
+fn no_time_is_called_lost_by_a_clock_that_misses_most_exits() {
+    let base = Scenario { mtc: false, cyc: false, ..KvmScenario::default().base };
+    let host = Host::new(&KvmScenario { base, ..KvmScenario::default() });
+    let text = host.text("");
+    assert!(text.lines().nth(1).unwrap().starts_with("Times are rough estimates"), "{text}");
+    assert!(!text.contains("VMs by time lost") && !text.contains("Worst stalls"), "{text}");
+    assert_eq!(
+        [&host.stats("")["estimated"], &Host::new(&KvmScenario::default()).stats("")["estimated"]],
+        [true, false]
+    );
+}

@@ -67,6 +67,8 @@ pub(super) struct ExitTally {
     pub(super) by_access: HashMap<Access, Group>,
     pub(super) by_site: HashMap<(Site, Option<Access>), Cost>,
     pub(super) longest: Heaviest<Exit>,
+    /// Without switch records a halt's latency includes its sleep, and halts would fill `longest`.
+    has_switches: bool,
     /// For `--interval`, by the period's index.
     pub(super) by_period: HashMap<(usize, Option<ExitReason>), Cost>,
 }
@@ -76,7 +78,8 @@ impl ExitTally {
     pub(super) fn of_each(source: &Pt<'_>, periods: &Periods, top: usize) -> Vec<Self> {
         let is_selected: Vec<_> =
             (0..source.guests.vcpus().len()).map(|vcpu| source.selects_vcpu(vcpu)).collect();
-        let mut tallies: Vec<_> = is_selected.iter().map(|_| Self::new(top)).collect();
+        let mut tallies: Vec<_> =
+            source.guests.vcpus().iter().map(|vcpu| Self::new(top, vcpu.has_switches)).collect();
         for exit in source.guests.exits() {
             if is_selected[exit.vcpu] && source.selects(exit.owner, exit.time) {
                 tallies[exit.vcpu].add(&exit, exit.time.and_then(|time| periods.index_at(time)));
@@ -85,9 +88,9 @@ impl ExitTally {
         tallies
     }
 
-    fn new(top: usize) -> Self {
+    fn new(top: usize, has_switches: bool) -> Self {
         let (by_reason, by_access, by_site, by_period) = Default::default();
-        Self { by_reason, by_access, by_site, by_period, longest: Heaviest::new(top) }
+        Self { by_reason, by_access, by_site, by_period, longest: Heaviest::new(top), has_switches }
     }
 
     fn add(&mut self, exit: &Exit, period: Option<usize>) {
@@ -103,7 +106,7 @@ impl ExitTally {
         if let Some(period) = period {
             self.by_period.entry((period, reason)).or_default().add(cost);
         }
-        if cost.ticks != 0 {
+        if cost.ticks != 0 && (self.has_switches || !reason.is_some_and(|reason| reason.is_halt())) {
             self.longest.offer(cost.ticks, || *exit);
         }
     }

@@ -20,6 +20,8 @@ use crate::activity::pt::holders::Holder;
 pub(super) struct Times {
     pub(super) in_guest: u64,
     pub(super) exit_handling: u64,
+    /// The part of `exit_handling` that went to halts.
+    pub(super) halting: u64,
     pub(super) switched_out: u64,
     pub(super) unknown: u64,
     pub(super) other_cpus: u64,
@@ -31,6 +33,11 @@ pub(super) struct Times {
 }
 
 impl Times {
+    /// Of the exits that are not known to be halts.
+    pub(super) fn handling(&self) -> u64 {
+        self.exit_handling - self.halting
+    }
+
     /// The part of `switched_out` whose cause was not recorded.
     pub(super) fn unexplained_wait(&self) -> u64 {
         self.switched_out
@@ -154,13 +161,14 @@ impl Tallies<'_> {
         Times {
             in_guest,
             exit_handling: handling + handling_halts,
+            halting: handling_halts,
             switched_out: waits.iter().sum(),
             unknown: next(spent.unknown),
             other_cpus: next(other_cpus),
             halted: sees_waits.then_some(halted),
-            blocked: (sees_waits && self.has_reasons).then_some(blocked),
+            blocked: (sees_waits && self.visibility.reasons).then_some(blocked),
             preempted: sees_waits.then_some(preempted),
-            woken: (sees_waits && self.has_wakeups).then_some(woken),
+            woken: (sees_waits && self.visibility.wakeups).then_some(woken),
             lost: handling + blocked + preempted + woken,
         }
     }

@@ -12,23 +12,26 @@ mod stalls;
 mod tallies;
 mod text;
 mod time_tally;
+mod visibility;
 
 use std::cmp::Reverse;
 
 use anyhow::Result;
 use ptcorr_core::guests::Basis;
+use ptcorr_core::recording::Owner;
 use ptcorr_hosted::text::Hex;
 use rayon::prelude::*;
 use serde::Serialize;
 
 use self::changes::Comparison;
 pub(super) use self::figures::access_name;
-use self::figures::{Figures, ReasonReport};
+use self::figures::{ExitFigures, Figures, ReasonReport};
 use self::host::{HostReport, SwitchReport};
 use self::intervals::IntervalReport;
 use self::stalls::StallReport;
 pub(crate) use self::tallies::Request;
 use self::tallies::Tallies;
+use self::visibility::{Timekeeper, Visibility};
 use super::calls::HostFunctions;
 use super::source::Pt;
 use crate::activity::layout::Unit;
@@ -39,12 +42,16 @@ pub(super) struct Report {
     name: String,
     #[serde(skip)]
     top: usize,
+    #[serde(skip)]
+    visibility: Visibility,
     source: &'static str,
     unit: Unit,
     /// The selected time in which any CPU was recorded.
     traced: u64,
-    /// The kind of packet that tells the time most often, or `tracepoints`.
+    /// The kind of packet that tells the time most often, or `tracepoints`, or `none`.
     timing: &'static str,
+    /// Some times rest on an estimated offset, or all on TSC packets alone.
+    estimated: bool,
     against: Option<Comparison>,
     vms: Vec<VmReport>,
     /// Of all VMs together.
@@ -105,14 +112,21 @@ impl Report {
             || tallies.vms.par_iter().map(|(vm, vcpus)| VmReport::new(&tallies, *vm, vcpus)).collect(),
             || (tallies.reasons(&all), SwitchReport::new(source, &tallies.names, request.top)),
         );
-        let is_traced = source.guests.basis() == Basis::Trace;
+        let (is_traced, visibility) = (source.guests.basis() == Basis::Trace, tallies.visibility);
         let mut report = Self {
             name: source.name(),
             top: request.top,
+            visibility,
             source: if is_traced { "intel-pt" } else { "tracepoints" },
             unit: source.time_base.unit(),
             traced: tallies.traced,
-            timing: if is_traced { source.finest_timing() } else { "tracepoints" },
+            timing: match visibility.timekeeper {
+                Timekeeper::Nothing => "none",
+                Timekeeper::TscPackets | Timekeeper::FinePackets => source.finest_timing(),
+                Timekeeper::Tracepoints => "tracepoints",
+            },
+            estimated: visibility.timekeeper == Timekeeper::TscPackets
+                || all.iter().any(|&vcpu| tallies.time[vcpu].has_estimate),
             against,
             vms,
             reasons,
@@ -144,10 +158,36 @@ impl Report {
         {
             notes.push(format!("to resolve short exits, {advice}"));
         }
+        // A trace that follows threads stops whenever they leave their CPUs.
+        let runs_on = source.guests.basis() == Basis::Tracepoints
+            || source.guests.owners().any(|owner| matches!(owner, Owner::Cpu(_)));
+        if runs_on && !self.visibility.switches && self.traced != 0 && !self.vms.is_empty() {
+            notes.push("no context switches are known for the vCPUs, so handling may include time off a CPU; `ptcorr record` records them".into());
+        }
+        if self.against.as_ref().is_some_and(|comparison| !comparison.is_timed_alike) {
+            notes.push(
+                "the two recordings do not time exits alike, so only the rates of exits are compared".into(),
+            );
+        }
         if let Some(baseline) = baseline {
             notes.extend(baseline.notes().iter().map(|note| format!("in {}, {note}", baseline.name())));
         }
         notes
+    }
+
+    fn exits(&self, count: fn(&ExitFigures) -> u64) -> u64 {
+        self.vms.iter().map(|vm| count(&vm.figures.exits)).sum()
+    }
+
+    /// Whether the clock can tell handling from time in the guest, so that time can be called lost.
+    fn can_rank(&self) -> bool {
+        match self.visibility.timekeeper {
+            Timekeeper::Nothing => false,
+            Timekeeper::TscPackets => {
+                self.exits(|exits| exits.unresolved) <= self.exits(|exits| exits.measured)
+            }
+            Timekeeper::FinePackets | Timekeeper::Tracepoints => true,
+        }
     }
 
     /// The VM that lost most time comes first.

@@ -7,7 +7,7 @@ use crate::activity::layout::Unit;
 use crate::activity::pt::source::Pt;
 
 /// The most periods times vCPUs. Each pair takes memory, and a report of more could not be read.
-const MAX_CELLS: u64 = 1_000_000;
+const MAX_CELLS: u64 = 100_000;
 
 /// There are none without `--interval`.
 #[derive(Default)]

@@ -11,6 +11,7 @@ use super::exit_tally::Site;
 use super::figures::{SiteReport, access_name};
 use super::tallies::Tallies;
 use super::time_tally::Stall;
+use super::visibility::Timekeeper;
 use crate::activity::layout::seconds;
 use crate::activity::pt::holders::{Held, Holder};
 use crate::activity::pt::source::cpu_of;
@@ -28,7 +29,7 @@ pub(super) struct Stop {
     tid: Option<u32>,
     tsc: Option<Hex>,
     time_ns: Option<u64>,
-    /// Its times rest on a guest stamp whose host time is only an estimate.
+    /// Its times rest on an estimated offset, or on TSC packets alone.
     pub(super) estimated: bool,
     #[serde(flatten)]
     pub(super) site: SiteReport,
@@ -124,7 +125,7 @@ impl Tallies<'_> {
             tid: about.tid,
             tsc: source.time_base.tsc(time.start).map(Hex),
             time_ns: source.time_base.time_ns(time.start),
-            estimated,
+            estimated: estimated || self.visibility.timekeeper == Timekeeper::TscPackets,
             site: self.site(vcpu, exit.and_then(Site::of)),
             reason: exit.and_then(|exit| exit.reason).map(|reason| reason.to_string()),
             access: exit.and_then(|exit| exit.access).map(access_name),

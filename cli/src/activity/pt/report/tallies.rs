@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 use ptcorr_core::guests::TimeSpent;
-use ptcorr_core::tracepoint::TracepointKind;
 use rayon::prelude::*;
 
 use super::exit_tally::ExitTally;
 use super::host::HostReport;
 use super::periods::Periods;
 use super::time_tally::TimeTally;
+use super::visibility::Visibility;
 use crate::activity::pt::holders::HolderNames;
 use crate::activity::pt::source::Pt;
 
@@ -34,8 +34,7 @@ pub(super) struct Tallies<'a> {
     /// By vCPU.
     pub(super) time: Vec<TimeTally>,
     exits: Vec<ExitTally>,
-    pub(super) has_reasons: bool,
-    pub(super) has_wakeups: bool,
+    pub(super) visibility: Visibility,
 }
 
 impl<'a> Tallies<'a> {
@@ -61,11 +60,7 @@ impl<'a> Tallies<'a> {
             periods,
             traced: source.time_base.duration(guests.traced_within(source.window)),
             vms: vms.enumerate().filter(|(_, vcpus)| !vcpus.is_empty()).collect(),
-            has_reasons: exits.iter().any(|tally| tally.by_reason.keys().any(Option::is_some))
-                || time.iter().any(|tally| tally.spent.blocked != 0),
-            has_wakeups: guests.records(TracepointKind::SchedWaking)
-                || guests.records(TracepointKind::SchedWakeup)
-                || time.iter().any(|tally| tally.spent.woken != 0),
+            visibility: Visibility::of(source, &exits, &time),
             time,
             exits,
         })

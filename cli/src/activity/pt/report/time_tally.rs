@@ -30,6 +30,8 @@ pub(super) struct TimeTally {
     pub(super) spent: TimeSpent,
     /// On CPUs that `--cpu` leaves out.
     pub(super) other_cpus: u64,
+    /// Whether any of it rests on an estimated offset.
+    pub(super) has_estimate: bool,
     pub(super) behind: Held,
     pub(super) stalls: Heaviest<Stall>,
     /// For `--interval`.
@@ -43,6 +45,7 @@ impl TimeTally {
         let mut tally = Self {
             spent: TimeSpent::default(),
             other_cpus: 0,
+            has_estimate: false,
             behind: Held::default(),
             stalls: Heaviest::new(top),
             by_period: Vec::new(),
@@ -72,6 +75,7 @@ impl TimeTally {
         let is_halt = source.guests.handles_halt(span);
         let spent = TimeSpent::of(span.activity, is_halt, time.length());
         self.spent += spent;
+        self.has_estimate |= span.is_estimate;
         for (period, ticks) in periods.split(time) {
             self.by_period[period] += TimeSpent::of(span.activity, is_halt, ticks);
         }

@@ -4,14 +4,11 @@ use ptcorr_core::tracepoint::{Access, AccessKind, ExitReason, TracepointKind};
 use serde::Serialize;
 
 use crate::activity::pt::report::exit_tally::{Cost, Site};
-use crate::activity::pt::report::figures::Times;
 use crate::activity::pt::report::host::HostReport;
 use crate::activity::pt::report::tallies::Tallies;
 
 /// About what the hardware takes for an exit and an entry. It gives weight to exits too short to be measured.
 const TRANSITION_NS: u64 = 1000;
-
-type Column = fn(&Times) -> Option<u64>;
 
 #[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -21,6 +18,7 @@ pub(crate) enum ChangeKind {
     HostTask,
     NewVm,
     GoneVm,
+    Lost,
     InGuest,
     ExitHandling,
     Blocked,
@@ -54,6 +52,12 @@ pub(super) enum Topic {
     Site(Site),
 }
 
+impl Topic {
+    pub(super) fn counts_exits(&self) -> bool {
+        matches!(self, Self::Reason(_) | Self::Access(_) | Self::Site(_))
+    }
+}
+
 pub(super) fn host_amounts(host: &HostReport) -> Vec<(Topic, Amount)> {
     let amount = |time: u64| {
         let cpus = time as f64 / host.cpu_time as f64 * host.cpus as f64;
@@ -64,52 +68,60 @@ pub(super) fn host_amounts(host: &HostReport) -> Vec<(Topic, Amount)> {
     shares.into_iter().map(|(kind, time)| (Topic::Time(kind), amount(time))).chain(tasks).collect()
 }
 
-fn vm_amount(tallies: &Tallies<'_>, place: usize, time: u64, exits: u64) -> Amount {
+fn vm_amount(tallies: &Tallies<'_>, vcpus: &[usize], time: u64, exits: u64) -> Amount {
     Amount {
         time,
-        of: tallies.traced.saturating_mul(tallies.vms[place].1.len() as u64),
+        of: tallies.traced.saturating_mul(vcpus.len() as u64),
         exits,
         exits_per_second: tallies.rate(exits, tallies.traced),
         cpus: (time as f64 + (exits * TRANSITION_NS) as f64) / tallies.traced as f64,
     }
 }
 
-/// The time for which a VM's vCPUs were on a CPU.
-pub(super) fn running(tallies: &Tallies<'_>, place: usize) -> Amount {
-    let times = tallies.times(&tallies.vms[place].1);
-    vm_amount(tallies, place, times.in_guest.saturating_add(times.exit_handling), 0)
+/// The time for which some vCPUs had work, and a CPU.
+pub(super) fn running(tallies: &Tallies<'_>, vcpus: &[usize]) -> Amount {
+    let times = tallies.times(vcpus);
+    vm_amount(tallies, vcpus, times.in_guest.saturating_add(times.handling()), 0)
 }
 
-/// Only what `both` recordings could show, so that nothing seems new because it was not recorded before.
+/// Only what the `other` recording shows alike, so that nothing seems new because it was not recorded before.
 pub(super) fn vm_amounts(
     tallies: &Tallies<'_>,
-    place: usize,
-    both: [&Tallies<'_>; 2],
+    vcpus: &[usize],
+    other: &Tallies<'_>,
 ) -> Vec<(Topic, Amount)> {
-    let (vcpus, time_base) = (&tallies.vms[place].1, tallies.source.time_base);
-    let of_cost = |cost: Cost| vm_amount(tallies, place, time_base.duration(cost.ticks), cost.exits);
-    let is_seen = |time: Column| {
-        both.iter().all(|side| side.vms.iter().any(|(_, vcpus)| time(&side.times(vcpus)).is_some()))
-    };
-    let kinds: [(_, Column); 5] = [
-        (ChangeKind::InGuest, |times| Some(times.in_guest)),
-        (ChangeKind::ExitHandling, |times| Some(times.exit_handling)),
-        (ChangeKind::Blocked, |times| times.blocked),
-        (ChangeKind::Preempted, |times| times.preempted),
-        (ChangeKind::Woken, |times| times.woken),
+    let (ours, theirs, times) = (tallies.visibility, other.visibility, tallies.times(vcpus));
+    let is_timed_alike = ours.times_exits_like(theirs);
+    let kinds = [
+        (ChangeKind::Lost, Some(times.lost), is_timed_alike && ours == theirs),
+        (ChangeKind::InGuest, Some(times.in_guest), is_timed_alike),
+        (ChangeKind::ExitHandling, Some(times.handling()), is_timed_alike && ours.reasons == theirs.reasons),
+        // With no wake-ups, a sleep includes the wait that follows it.
+        (
+            ChangeKind::Blocked,
+            times.blocked,
+            theirs.switches && theirs.reasons && ours.wakeups == theirs.wakeups,
+        ),
+        (ChangeKind::Preempted, times.preempted, theirs.switches),
+        (ChangeKind::Woken, times.woken, theirs.switches && theirs.wakeups),
     ];
-    let times = tallies.times(vcpus);
-    let known = kinds
-        .into_iter()
-        .filter(|(_, time)| is_seen(*time))
-        .filter_map(|(kind, time)| Some((kind, time(&times)?)));
-    let mut amounts: Vec<_> =
-        known.map(|(kind, time)| (Topic::Time(kind), vm_amount(tallies, place, time, 0))).collect();
-    if both.iter().all(|side| side.has_reasons) {
+    let of_time = |(kind, time, is_comparable): (_, Option<u64>, bool)| {
+        Some((Topic::Time(kind), vm_amount(tallies, vcpus, time.filter(|_| is_comparable)?, 0)))
+    };
+    let of_cost =
+        |cost: Cost| vm_amount(tallies, vcpus, tallies.source.time_base.duration(cost.ticks), cost.exits);
+    let of_reason = |reason: ExitReason, cost: Cost| {
+        // A long halt is no loss to the guest, so only its transitions weigh.
+        let weighed = if reason.is_halt() { Cost { ticks: 0, ..cost } } else { cost };
+        (Topic::Reason(reason), Amount { cpus: of_cost(weighed).cpus, ..of_cost(cost) })
+    };
+    let mut amounts: Vec<_> = kinds.into_iter().filter_map(of_time).collect();
+    if ours.reasons && theirs.reasons {
         let reasons = tallies.reason_costs(vcpus).into_iter();
-        amounts.extend(reasons.filter_map(|(reason, cost)| Some((Topic::Reason(reason?), of_cost(cost)))));
+        amounts.extend(reasons.filter_map(|(reason, cost)| Some(of_reason(reason?, cost))));
         let accesses = tallies.access_costs(vcpus).into_iter();
-        let accesses = accesses.filter(|(access, _)| both.iter().all(|side| shows(side, access.kind)));
+        let accesses =
+            accesses.filter(|(access, _)| shows(tallies, access.kind) && shows(other, access.kind));
         amounts.extend(accesses.map(|(access, cost)| (Topic::Access(access), of_cost(cost))));
     } else {
         let sites = tallies.site_costs(vcpus, |_| true).into_iter();
@@ -121,7 +133,7 @@ pub(super) fn vm_amounts(
 fn shows(tallies: &Tallies<'_>, kind: AccessKind) -> bool {
     let records = |kind| tallies.source.guests.records(kind);
     match kind {
-        AccessKind::Port => true,
+        AccessKind::Port => records(TracepointKind::KvmExit),
         AccessKind::Msr => records(TracepointKind::KvmMsr),
         AccessKind::Mmio => records(TracepointKind::KvmMmio),
         AccessKind::Hypercall => {

@@ -6,7 +6,7 @@
 mod amounts;
 mod twins;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
@@ -24,12 +24,17 @@ const LEAST_SHARE: f64 = 0.005;
 const LEAST_FACTOR: f64 = 1.2;
 /// One cause shows as several changes: its port, its reason, and the waits that follow.
 const CHANGES_PER_TOP: usize = 3;
+/// Each subject that is listed gets this many, so that a large VM leaves room for the small one that it harms.
+const LEAST_PER_SUBJECT: usize = 2;
 
 #[derive(Serialize)]
 pub(super) struct Comparison {
     pub(super) name: String,
     pub(super) traced: u64,
-    /// The greatest first.
+    #[serde(skip)]
+    pub(super) is_timed_alike: bool,
+    /// Subject by subject, from the one with the greatest change. A VM's time lost is followed by its exits, and
+    /// then by its other times.
     pub(super) changes: Vec<Change>,
 }
 
@@ -49,18 +54,18 @@ pub(super) struct Change {
     pub(super) waited_behind: Vec<Holder>,
 }
 
-/// Whose figure it is.
-#[derive(Clone, Copy)]
-enum Subject {
-    Host,
-    /// By its place in the later recording's [`Tallies::vms`].
-    Vm(usize),
-    /// By its place in the earlier one's.
-    GoneVm(usize),
+/// The host or a VM, and how it differs.
+struct Subject<'t> {
+    title: String,
+    /// In the later recording.
+    vm: Option<u32>,
+    vcpus: &'t [usize],
+    lost: Option<Difference>,
+    /// Those worth telling, the greatest first.
+    differences: Vec<Difference>,
 }
 
 struct Difference {
-    subject: Subject,
     topic: Topic,
     amounts: [Amount; 2],
 }
@@ -74,32 +79,100 @@ impl Comparison {
             before.source.time_base.unit() == after.source.time_base.unit(),
             "one recording does not say how fast its TSC runs; add --tsc-mhz to compare them"
         );
-        let both = [before, after];
-        let mut found = Vec::new();
-        if let [Some(earlier), Some(later)] = both.map(Tallies::host) {
-            found.extend(differences(Subject::Host, [earlier, later].map(|host| host_amounts(&host))));
+        let is_timed_alike = before.visibility.times_exits_like(after.visibility);
+        let mut subjects = subjects(before, after);
+        for Subject { differences, .. } in &mut subjects {
+            differences.retain(|difference| difference.stands_out(is_timed_alike));
+            differences.sort_by(|one, other| other.weight().total_cmp(&one.weight()));
         }
-        let twins = twins(before, after);
-        for (place, twin) in twins.iter().enumerate() {
-            let amounts = match *twin {
-                Some(earlier) => [vm_amounts(before, earlier, both), vm_amounts(after, place, both)],
-                None => [vec![], vec![(Topic::Time(ChangeKind::NewVm), running(after, place))]],
-            };
-            found.extend(differences(Subject::Vm(place), amounts));
-        }
-        for place in (0..before.vms.len()).filter(|&place| !twins.contains(&Some(place))) {
-            let amounts = [vec![(Topic::Time(ChangeKind::GoneVm), running(before, place))], vec![]];
-            found.extend(differences(Subject::GoneVm(place), amounts));
-        }
-        found.sort_by(|one, other| other.weight().total_cmp(&one.weight()));
-        found.truncate(after.request.top * CHANGES_PER_TOP);
-        let changes = found.into_iter().map(|difference| difference.explain(before, after)).collect();
-        Ok(Self { name: before.source.name(), traced: before.traced, changes })
+        keep_greatest(&mut subjects, after.request.top);
+        let changes = subjects.into_iter().flat_map(|subject| subject.explain(after)).collect();
+        Ok(Self { name: before.source.name(), traced: before.traced, is_timed_alike, changes })
     }
 }
 
-/// Those worth telling. What one side lacks is 0 there.
-fn differences(subject: Subject, sides: [Vec<(Topic, Amount)>; 2]) -> impl Iterator<Item = Difference> {
+/// `before` has all its VMs, whatever `--vm` selects: the same number may be another VM there.
+fn subjects<'t>(before: &Tallies<'_>, after: &'t Tallies<'_>) -> Vec<Subject<'t>> {
+    let (earlier, later) = (before.source, after.source);
+    let mut subjects = Vec::new();
+    if let Some(hosts) = before.host().zip(after.host()) {
+        let amounts = [host_amounts(&hosts.0), host_amounts(&hosts.1)];
+        subjects.push(Subject::new("The host".to_owned(), None, &[], amounts));
+    }
+    let twins = twins(earlier, later);
+    for (vm, vcpus) in &after.vms {
+        let about = &later.guests.vms()[*vm];
+        let amounts = match twins[*vm] {
+            Some(twin) => {
+                let is_whole = about.vcpus.clone().all(|vcpu| later.selects_vcpu(vcpu));
+                let labels: HashSet<_> = vcpus.iter().map(|&vcpu| later.label(vcpu)).collect();
+                let all = earlier.guests.vms()[twin].vcpus.clone();
+                let same: Vec<_> =
+                    all.filter(|&vcpu| is_whole || labels.contains(&earlier.label(vcpu))).collect();
+                [vm_amounts(before, &same, after), vm_amounts(after, vcpus, before)]
+            }
+            None => [vec![], vec![(Topic::Time(ChangeKind::NewVm), running(after, vcpus))]],
+        };
+        subjects.push(Subject::new(short_title(later, *vm), Some(about.number), vcpus, amounts));
+    }
+    let remaining: HashSet<_> = twins.into_iter().flatten().collect();
+    for (vm, vcpus) in
+        before.vms.iter().filter(|(vm, _)| later.filter.vm.is_empty() && !remaining.contains(vm))
+    {
+        let amounts = [vec![(Topic::Time(ChangeKind::GoneVm), running(before, vcpus))], vec![]];
+        subjects.push(Subject::new(short_title(earlier, *vm), None, &[], amounts));
+    }
+    subjects
+}
+
+/// Leaves the `top` subjects that changed most, in that order, and their greatest differences.
+fn keep_greatest(subjects: &mut Vec<Subject<'_>>, top: usize) {
+    subjects.retain(|subject| !subject.differences.is_empty());
+    subjects.sort_by(|one, other| other.differences[0].weight().total_cmp(&one.differences[0].weight()));
+    subjects.truncate(top);
+    let mut others = Vec::new();
+    for (place, Subject { differences, .. }) in subjects.iter_mut().enumerate() {
+        others.extend(
+            differences.drain(LEAST_PER_SUBJECT.min(differences.len())..).map(|other| (place, other)),
+        );
+    }
+    others.sort_by(|(_, one), (_, other)| other.weight().total_cmp(&one.weight()));
+    let room =
+        top * CHANGES_PER_TOP - subjects.iter().map(|subject| subject.differences.len()).sum::<usize>();
+    others.into_iter().take(room).for_each(|(place, other)| subjects[place].differences.push(other));
+}
+
+impl<'t> Subject<'t> {
+    fn new(title: String, vm: Option<u32>, vcpus: &'t [usize], sides: [Vec<(Topic, Amount)>; 2]) -> Self {
+        let (mut lost, differences): (Vec<_>, _) =
+            differences(sides).partition(|difference| difference.topic == Topic::Time(ChangeKind::Lost));
+        Self { title, vm, vcpus, lost: lost.pop(), differences }
+    }
+
+    fn explain(mut self, later: &Tallies<'_>) -> impl Iterator<Item = Change> {
+        self.differences.sort_by_key(|difference| !difference.topic.counts_exits());
+        let Self { title, vm, vcpus, lost, differences } = self;
+        lost.into_iter().chain(differences).map(move |Difference { topic, amounts: [before, after] }| {
+            let (kind, name, site) = match topic {
+                Topic::Time(kind) => (kind, None, SiteReport::default()),
+                Topic::Task(name) => (ChangeKind::HostTask, Some(name), SiteReport::default()),
+                Topic::Reason(reason) => {
+                    (ChangeKind::Reason, Some(reason.to_string()), SiteReport::default())
+                }
+                Topic::Access(access) => {
+                    (ChangeKind::Access, Some(access_name(access)), later.origin(vcpus, access))
+                }
+                Topic::Site(site) => (ChangeKind::GuestIp, None, later.site(vcpus[0], Some(site))),
+            };
+            let is_wait = matches!(kind, ChangeKind::Preempted | ChangeKind::Woken);
+            let waited_behind = if is_wait { later.waited_behind(vcpus) } else { Vec::new() };
+            Change { kind, vm, subject: title.clone(), name, before, after, site, waited_behind }
+        })
+    }
+}
+
+/// What one side lacks is 0 there.
+fn differences(sides: [Vec<(Topic, Amount)>; 2]) -> impl Iterator<Item = Difference> {
     let nothing = sides.each_ref().map(|amounts| {
         let (of, rate) =
             amounts.first().map_or((0, None), |(_, amount)| (amount.of, amount.exits_per_second));
@@ -111,8 +184,7 @@ fn differences(subject: Subject, sides: [Vec<(Topic, Amount)>; 2]) -> impl Itera
             .into_iter()
             .for_each(|(topic, amount)| by_topic.entry(topic).or_insert(nothing)[side] = amount);
     }
-    let all = by_topic.into_iter().map(move |(topic, amounts)| Difference { subject, topic, amounts });
-    all.filter(Difference::stands_out)
+    by_topic.into_iter().map(|(topic, amounts)| Difference { topic, amounts })
 }
 
 impl Difference {
@@ -120,36 +192,19 @@ impl Difference {
         (self.amounts[1].cpus - self.amounts[0].cpus).abs()
     }
 
-    fn stands_out(&self) -> bool {
-        let differ = |[one, other]: [f64; 2]| one.max(other) >= one.min(other) * LEAST_FACTOR;
-        // A host that goes from 90% idle to 80% is twice as busy.
-        let busy = self.amounts.map(|amount| 1.0 - amount.time as f64 / amount.of as f64);
-        let is_busier_or_calmer = self.topic == Topic::Time(ChangeKind::Idle) && differ(busy);
+    fn stands_out(&self, is_timed_alike: bool) -> bool {
+        let differ = |figure: fn(Amount) -> f64| {
+            let [one, other] = self.amounts.map(figure);
+            one.max(other) >= one.min(other) * LEAST_FACTOR
+        };
         self.weight() >= LEAST_SHARE
-            && (differ(self.amounts.map(|amount| amount.cpus)) || is_busier_or_calmer)
-    }
-
-    fn explain(self, earlier: &Tallies<'_>, later: &Tallies<'_>) -> Change {
-        let (vm, subject, vcpus) = match self.subject {
-            Subject::Host => (None, "host".to_owned(), &[][..]),
-            Subject::GoneVm(place) => (None, short_title(earlier.source, earlier.vms[place].0), &[][..]),
-            Subject::Vm(place) => {
-                let (vm, vcpus) = &later.vms[place];
-                (Some(later.source.guests.vms()[*vm].number), short_title(later.source, *vm), &vcpus[..])
+            && match &self.topic {
+                // A host that goes from 90% idle to 80% is twice as busy.
+                Topic::Time(ChangeKind::Idle) if differ(|it| 1.0 - it.time as f64 / it.of as f64) => true,
+                topic if topic.counts_exits() && !is_timed_alike => {
+                    differ(|it| it.exits as f64 / it.of.max(1) as f64)
+                }
+                _ => differ(|it| it.cpus),
             }
-        };
-        let (kind, name, site) = match self.topic {
-            Topic::Time(kind) => (kind, None, SiteReport::default()),
-            Topic::Task(name) => (ChangeKind::HostTask, Some(name), SiteReport::default()),
-            Topic::Reason(reason) => (ChangeKind::Reason, Some(reason.to_string()), SiteReport::default()),
-            Topic::Access(access) => {
-                (ChangeKind::Access, Some(access_name(access)), later.origin(vcpus, access))
-            }
-            Topic::Site(site) => (ChangeKind::GuestIp, None, later.site(vcpus[0], Some(site))),
-        };
-        let is_wait = matches!(kind, ChangeKind::Preempted | ChangeKind::Woken);
-        let waited_behind = if is_wait { later.waited_behind(vcpus) } else { Vec::new() };
-        let [before, after] = self.amounts;
-        Change { kind, vm, subject, name, before, after, site, waited_behind }
     }
 }

@@ -6,18 +6,18 @@ use crate::activity::layout::{Unit, percent, show_rate, table};
 use crate::activity::pt::holders::Holder;
 use crate::activity::pt::report::figures::{ExitFigures, Times};
 
-/// A cell, with its column's heading. A column whose cells are all empty is left out.
+/// A cell, with its column's heading. A column whose cells are all empty or `-` is left out.
 pub(super) struct Cell {
-    heading: String,
+    heading: &'static str,
     text: String,
     alignment: char,
 }
 
-pub(super) fn left(heading: &str, text: impl ToString) -> Cell {
-    Cell { heading: heading.to_owned(), text: text.to_string(), alignment: '<' }
+pub(super) fn left(heading: &'static str, text: impl ToString) -> Cell {
+    Cell { heading, text: text.to_string(), alignment: '<' }
 }
 
-pub(super) fn right(heading: &str, text: impl ToString) -> Cell {
+pub(super) fn right(heading: &'static str, text: impl ToString) -> Cell {
     Cell { alignment: '>', ..left(heading, text) }
 }
 
@@ -25,13 +25,12 @@ pub(super) fn right(heading: &str, text: impl ToString) -> Cell {
 pub(super) fn write_rows(out: &mut dyn Write, rows: impl Iterator<Item = Vec<Cell>>) -> io::Result<()> {
     let rows: Vec<_> = rows.collect();
     let Some(first) = rows.first() else { return Ok(()) };
-    let alignment: String = first.iter().map(|cell| cell.alignment).collect();
-    let is_used = |column: usize| rows.iter().any(|row| !row[column].text.is_empty());
-    let heading =
-        |(column, cell): (usize, &Cell)| if is_used(column) { cell.heading.clone() } else { String::new() };
-    let headings: Vec<_> = first.iter().enumerate().map(heading).collect();
+    let is_used = |&column: &usize| rows.iter().any(|row| !matches!(&row[column].text[..], "" | "-"));
+    let used: Vec<_> = (0..first.len()).filter(is_used).collect();
+    let alignment: String = used.iter().map(|&column| first[column].alignment).collect();
+    let headings: Vec<_> = used.iter().map(|&column| first[column].heading.to_owned()).collect();
     let headings = headings.iter().any(|heading| !heading.is_empty()).then_some(headings);
-    let texts = rows.into_iter().map(|row| row.into_iter().map(|cell| cell.text).collect());
+    let texts = rows.iter().map(|row| used.iter().map(|&column| row[column].text.clone()).collect());
     table(out, &alignment, &headings.into_iter().chain(texts).collect::<Vec<_>>())
 }
 
@@ -44,49 +43,29 @@ pub(super) fn write_block(out: &mut dyn Write, rows: impl Iterator<Item = Vec<Ce
     write_rows(out, rows)
 }
 
-/// A column's heading, and its time where that can be seen.
-type TimeColumn = (&'static str, fn(&Times) -> Option<u64>);
-
-/// The columns that a table of times needs, so that each row adds up.
-pub(super) struct TimeColumns(Vec<TimeColumn>);
-
-impl TimeColumns {
-    pub(super) fn of<'a>(rows: impl Iterator<Item = &'a Times> + Clone) -> Self {
-        let waits: [TimeColumn; 3] = [
-            ("preempted", |times| times.preempted),
-            ("woken", |times| times.woken),
-            ("halted", |times| times.halted),
-        ];
-        let rare: [TimeColumn; 4] = [
-            ("blocked", |times| times.blocked),
-            ("switched out", |times| Some(times.unexplained_wait()).filter(|&time| time != 0)),
-            ("other CPUs", |times| Some(times.other_cpus)),
-            ("unknown", |times| Some(times.unknown)),
-        ];
-        let waits = waits.into_iter().filter(|(_, time)| rows.clone().any(|row| time(row).is_some()));
-        let rare = rare.into_iter().filter(|(_, time)| rows.clone().any(|row| time(row).unwrap_or(0) != 0));
-        Self(waits.chain(rare).collect())
-    }
-
-    /// The share in the guest is of `whole`.
-    pub(super) fn cells(&self, times: &Times, whole: u64, unit: Unit) -> impl Iterator<Item = Cell> {
-        let first = [
-            right("in guest", unit.show(times.in_guest)),
-            right("", percent(times.in_guest, whole)),
-            right("handling", unit.show(times.exit_handling)),
-        ];
-        first
-            .into_iter()
-            .chain(self.0.iter().map(move |(heading, time)| right(heading, unit.show_known(time(times)))))
-    }
+/// A row's times, which add up to `whole`. Those that count as lost follow the time in the guest.
+pub(super) fn time_cells(times: &Times, whole: u64, unit: Unit) -> impl Iterator<Item = Cell> {
+    let cell =
+        move |(heading, time): (_, Option<u64>)| right(heading, unit.show_known(time.filter(|_| whole != 0)));
+    let if_any = |time: u64| Some(time).filter(|&time| time != 0);
+    let rest = [
+        ("handling", Some(times.handling())),
+        ("preempted", times.preempted),
+        ("woken", times.woken),
+        ("blocked", times.blocked),
+        ("halting", if_any(times.halting)),
+        ("halted", times.halted),
+        ("switched out", if_any(times.unexplained_wait())),
+        ("other CPUs", if_any(times.other_cpus)),
+        ("unknown", if_any(times.unknown)),
+    ];
+    [cell(("in guest", Some(times.in_guest))), right("", percent(times.in_guest, whole))]
+        .into_iter()
+        .chain(rest.map(cell))
 }
 
-/// There is no rate in ticks.
-pub(super) fn count_cells(exits: u64, rate: Option<f64>, unit: Unit) -> Vec<Cell> {
-    vec![
-        right("exits", exits),
-        right("per s", if unit == Unit::Ticks { String::new() } else { show_rate(rate) }),
-    ]
+pub(super) fn count_cells(exits: u64, rate: Option<f64>) -> Vec<Cell> {
+    vec![right("exits", exits), right("per s", show_rate(rate))]
 }
 
 pub(super) fn latency_cells(exits: &ExitFigures, unit: Unit) -> Vec<Cell> {
@@ -107,7 +86,7 @@ pub(super) fn exit_row(first: Vec<Cell>, exits: &ExitFigures, handling: u64, uni
         right("time", unit.show_known(time)),
         right("share", time.map_or_else(|| "-".to_owned(), |time| percent(time, handling))),
     ];
-    let counts = count_cells(exits.exits, exits.exits_per_second, unit);
+    let counts = count_cells(exits.exits, exits.exits_per_second);
     let to_user_space = vec![right("to user", unless_zero(exits.to_user_space))];
     [first, counts, cost, latency_cells(exits, unit), to_user_space].into_iter().flatten().collect()
 }

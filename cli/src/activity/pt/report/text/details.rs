@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::cells::{TimeColumns, count_cells, exit_row, latency_cells, left, right, write_block, write_rows};
+use super::cells::{count_cells, exit_row, latency_cells, left, right, time_cells, write_block, write_rows};
 use super::overview::write_stall;
 use crate::activity::layout::{self, Unit, percent};
 use crate::activity::pt::report::figures::{ExitFigures, Figures};
@@ -13,14 +13,14 @@ impl Report {
     pub(super) fn write_vm(&self, vm: &VmReport, each: bool, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "\n{}", vm.title)?;
         self.write_vcpus(vm, out)?;
-        write_latencies(&vm.figures.exits, self.unit, out)?;
+        self.write_latencies(&vm.figures, out)?;
         if self.vms.len() > 1 {
             write_causes(&vm.figures, self.unit, out)?;
         }
         write_places(&vm.figures, self.unit, out)?;
         for vcpu in vm.vcpus.iter().filter(|_| each && vm.vcpus.len() > 1) {
             writeln!(out, "\nVM {} {}", vm.vm, vcpu.label)?;
-            write_latencies(&vcpu.figures.exits, self.unit, out)?;
+            self.write_latencies(&vcpu.figures, out)?;
             write_causes(&vcpu.figures, self.unit, out)?;
             write_places(&vcpu.figures, self.unit, out)?;
         }
@@ -31,12 +31,29 @@ impl Report {
         Ok(())
     }
 
+    fn write_latencies(&self, figures: &Figures, out: &mut dyn Write) -> io::Result<()> {
+        let ExitFigures { exits, measured, unresolved, unfinished, .. } = figures.exits;
+        if exits == 0 || self.traced == 0 {
+            return Ok(());
+        }
+        let less = if figures.times.switched_out == 0 { "" } else { ", less time switched out" };
+        write!(out, "\n  Exit to entry{less}: {measured} measured")?;
+        for (count, why) in
+            [(unresolved, "unresolved (no timing packet between)"), (unfinished, "with no entry seen")]
+        {
+            if count != 0 {
+                write!(out, ", {count} {why}")?;
+            }
+        }
+        writeln!(out)?;
+        layout::histogram(out, self.unit, &figures.exits.latency.histogram)
+    }
+
     fn write_vcpus(&self, vm: &VmReport, out: &mut dyn Write) -> io::Result<()> {
-        let columns = TimeColumns::of(vm.vcpus.iter().map(|vcpu| &vcpu.figures.times));
         let row = |name: &str, vmcs: String, figures: &Figures, vcpus: usize| {
             let mut row = vec![left("vCPU", name), left("VMCS", vmcs)];
-            row.extend(columns.cells(&figures.times, self.traced.saturating_mul(vcpus as u64), self.unit));
-            row.extend(count_cells(figures.exits.exits, figures.exits.exits_per_second, self.unit));
+            row.extend(time_cells(&figures.times, self.traced.saturating_mul(vcpus as u64), self.unit));
+            row.extend(count_cells(figures.exits.exits, figures.exits.exits_per_second));
             row.extend(latency_cells(&figures.exits, self.unit));
             row
         };
@@ -54,23 +71,6 @@ fn vmcs_text(vcpu: &VcpuReport) -> String {
     let own = vcpu.vmcs.filter(|_| vcpu.name.is_some()).map(|vmcs| vmcs.to_string());
     let nested = vcpu.nested_vmcs.map(|vmcs| format!("L2 {vmcs}"));
     own.into_iter().chain(nested).collect::<Vec<_>>().join(", ")
-}
-
-fn write_latencies(figures: &ExitFigures, unit: Unit, out: &mut dyn Write) -> io::Result<()> {
-    let ExitFigures { exits, measured, unresolved, unfinished, .. } = *figures;
-    if exits == 0 {
-        return Ok(());
-    }
-    write!(out, "\n  Exit to entry, less time switched out: {measured} measured")?;
-    for (count, why) in
-        [(unresolved, "unresolved (no timing packet between)"), (unfinished, "with no entry seen")]
-    {
-        if count != 0 {
-            write!(out, ", {count} {why}")?;
-        }
-    }
-    writeln!(out)?;
-    layout::histogram(out, unit, &figures.latency.histogram)
 }
 
 fn write_causes(figures: &Figures, unit: Unit, out: &mut dyn Write) -> io::Result<()> {

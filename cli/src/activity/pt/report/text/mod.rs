@@ -9,7 +9,8 @@ use std::io::{self, Write};
 
 use ptcorr_hosted::text::counted;
 
-use super::{Report, VmReport};
+use super::Report;
+use super::visibility::Timekeeper;
 use crate::activity::layout;
 
 impl Report {
@@ -37,14 +38,26 @@ impl Report {
         if self.vms.is_empty() {
             return writeln!(out, "{}: no VM exits seen", self.name);
         }
-        let total = |count: fn(&VmReport) -> u64| self.vms.iter().map(count).sum();
-        let exits = counted(total(|vm| vm.figures.exits.exits), "VM exit");
-        let (vcpus, vms) = (counted(total(|vm| vm.vcpus.len() as u64), "vCPU"), counted(total(|_| 1), "VM"));
-        let timing = match self.timing {
-            "tracepoints" => "KVM's tracepoints".to_owned(),
-            packet => format!("{packet} packets"),
-        };
+        let vcpus = counted(self.vms.iter().map(|vm| vm.vcpus.len() as u64).sum(), "vCPU");
+        let (exits, vms) =
+            (counted(self.exits(|it| it.exits), "VM exit"), counted(self.vms.len() as u64, "VM"));
+        write!(out, "{}: {exits} of {vcpus} in {vms}", self.name)?;
         let traced = self.unit.show(self.traced);
-        writeln!(out, "{}: {exits} of {vcpus} in {vms} over {traced}, timed by {timing}", self.name)
+        match self.visibility.timekeeper {
+            Timekeeper::Nothing => writeln!(out, ", with no times"),
+            Timekeeper::Tracepoints => writeln!(out, " over {traced}, timed by KVM's tracepoints"),
+            _ => writeln!(out, " over {traced}, timed by {} packets", self.timing),
+        }?;
+        self.caveat().map_or(Ok(()), |caveat| writeln!(out, "{caveat}"))
+    }
+
+    fn caveat(&self) -> Option<&'static str> {
+        self.estimated.then(|| match self.visibility.timekeeper {
+            Timekeeper::TscPackets if self.can_rank() => "Times are estimates: each is that of the last TSC packet before it",
+            Timekeeper::TscPackets => {
+                "Times are rough estimates: most exits fall between two TSC packets, so the time lost cannot be told"
+            }
+            _ => "Some times are estimates: they rest on a guest's TSC offset that is not known exactly",
+        })
     }
 }

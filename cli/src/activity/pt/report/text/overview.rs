@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use ptcorr_hosted::text::counted;
 
-use super::cells::{TimeColumns, count_cells, exit_row, holders_text, left, right, write_block, write_rows};
+use super::cells::{count_cells, exit_row, holders_text, left, right, time_cells, write_block, write_rows};
 use crate::activity::layout::{Unit, percent, seconds};
 use crate::activity::pt::report::host::HostReport;
 use crate::activity::pt::report::stalls::StallReport;
@@ -16,12 +16,15 @@ const LONGER_SPAN: u64 = 2;
 impl Report {
     pub(super) fn write_overview(&self, out: &mut dyn Write) -> io::Result<()> {
         self.write_intervals(out)?;
-        self.write_ranking(out)?;
+        if self.can_rank() {
+            self.write_ranking(out)?;
+        }
         self.write_host(out)?;
         self.write_causes(out)?;
-        if !self.stalls.is_empty() {
-            writeln!(out, "\nWorst stalls")?;
+        if self.stalls.is_empty() || !self.can_rank() {
+            return Ok(());
         }
+        writeln!(out, "\nWorst stalls")?;
         self.stalls.iter().try_for_each(|stall| write_stall(stall, self.unit, out))
     }
 
@@ -32,8 +35,7 @@ impl Report {
         } else {
             String::new()
         };
-        writeln!(out, "\nVMs by time lost (not in the guest, and not halted){first_of}")?;
-        let columns = TimeColumns::of(vms.iter().map(|vm| &vm.figures.times));
+        writeln!(out, "\nVMs by time lost (to handling exits, or to waiting with work to do){first_of}")?;
         let row = |vm: &&VmReport| {
             let (times, whole) = (&vm.figures.times, self.traced.saturating_mul(vm.vcpus.len() as u64));
             let lost = vec![
@@ -42,7 +44,7 @@ impl Report {
                 right("lost", unit.show(times.lost)),
                 right("", percent(times.lost, whole)),
             ];
-            lost.into_iter().chain(columns.cells(times, whole, unit)).collect()
+            lost.into_iter().chain(time_cells(times, whole, unit)).collect()
         };
         write_rows(out, vms.iter().map(row))?;
         for vm in vms.iter().filter(|vm| !vm.figures.waited_behind.is_empty()) {
@@ -102,9 +104,11 @@ impl Report {
     }
 
     fn write_intervals(&self, out: &mut dyn Write) -> io::Result<()> {
+        if self.intervals.is_empty() {
+            return Ok(());
+        }
+        writeln!(out, "\nOver time, in seconds from the start")?;
         let mut rows = Vec::new();
-        let columns =
-            TimeColumns::of(self.intervals.iter().flat_map(|interval| &interval.vms).map(|vm| &vm.times));
         for interval in &self.intervals {
             for vm in &interval.vms {
                 let whole = interval.traced.saturating_mul(vm.vcpus);
@@ -118,26 +122,27 @@ impl Report {
                         ),
                     ),
                     right("VM", vm.vm),
-                    right("lost", self.unit.show(vm.times.lost)),
+                    right("lost", self.unit.show_known((whole != 0).then_some(vm.times.lost))),
                     right("", percent(vm.times.lost, whole)),
                 ];
-                row.extend(columns.cells(&vm.times, whole, self.unit));
-                row.extend(count_cells(vm.exits, vm.exits_per_second, self.unit));
+                row.extend(time_cells(&vm.times, whole, self.unit));
+                row.extend(count_cells(vm.exits, vm.exits_per_second));
                 row.push(right("host idle", idle.unwrap_or_default()));
                 row.push(left("costliest reason", vm.top_reason.as_deref().unwrap_or_default()));
                 rows.push(row);
             }
         }
-        write_block(out, rows.into_iter())
+        write_rows(out, rows.into_iter())
     }
 }
 
-/// `idle 4.4%, VMs 60.1%, the recorder 19.7%, backup 3.5%`.
+/// `idle 4.4%, VMs 60.1%, the recorder 19.7%, backup 3.5%`. What would show as 0.0% is left out.
 fn shares(host: &HostReport) -> String {
-    let parts = [("idle", host.idle), ("VMs", host.vms), ("the recorder", host.recorder)];
+    let parts = [("VMs", host.vms), ("the recorder", host.recorder)];
     let tasks = host.tasks.iter().map(|task| (task.name.as_str(), task.time));
     let share = |(name, time)| format!("{name} {}", percent(time, host.cpu_time));
-    parts.into_iter().chain(tasks).map(share).collect::<Vec<_>>().join(", ")
+    let busy = parts.into_iter().chain(tasks).filter(|&(_, time)| time > host.cpu_time / 2000);
+    [("idle", host.idle)].into_iter().chain(busy).map(share).collect::<Vec<_>>().join(", ")
 }
 
 /// Which vCPU stopped, when and where; and below that, why for so long.
@@ -157,9 +162,14 @@ pub(super) fn write_stall(stall: &StallReport, unit: Unit, out: &mut dyn Write) 
     if !stall.waited_behind.is_empty() {
         why += &format!(", behind {}", holders_text(&stall.waited_behind, Some(stop.vm), unit));
     }
-    let exit =
-        stop.access.as_ref().or(stop.reason.as_ref()).map(|exit| format!(", {exit}")).unwrap_or_default();
-    let site = stop.site.text().map(|site| format!(" in {site}")).unwrap_or_default();
+    let exit = stop
+        .access
+        .as_ref()
+        .or(stop.reason.as_ref())
+        .map(|exit| format!(", after {exit}"))
+        .unwrap_or_default();
+    let place = if exit.is_empty() { ", after an exit at" } else { " at" };
+    let site = stop.site.text().map(|site| format!("{place} {site}")).unwrap_or_default();
     let estimate = if stop.estimated { " (an estimate)" } else { "" };
     let lost = unit.show(stall.lost);
     writeln!(out, "  {lost:>7}  VM {} {} at {}{estimate}{exit}{site}", stop.vm, stop.vcpu, stop.time)?;
