@@ -14,7 +14,7 @@ pub(crate) struct Bin {
 
 /// Quantiles are by nearest rank, so each is a value that occurred.
 #[derive(Serialize)]
-pub(crate) struct Summary {
+pub(crate) struct Quantiles {
     pub(crate) median: Option<u64>,
     pub(crate) p99: Option<u64>,
     pub(crate) max: Option<u64>,
@@ -22,7 +22,7 @@ pub(crate) struct Summary {
     pub(crate) histogram: Vec<Bin>,
 }
 
-impl Summary {
+impl Quantiles {
     pub(crate) fn of(mut values: Vec<u64>) -> Self {
         let histogram = bins(values.iter().map(|&value| (value, 1)));
         Self::new(histogram, |rank| Some(*values.select_nth_unstable(rank as usize).1))
@@ -64,8 +64,8 @@ impl Distribution {
         self.0.values().sum()
     }
 
-    pub(crate) fn summary(&self) -> Summary {
-        Summary::new(bins(self.0.iter().map(|(&value, &count)| (value, count))), |rank| {
+    pub(crate) fn summary(&self) -> Quantiles {
+        Quantiles::new(bins(self.0.iter().map(|(&value, &count)| (value, count))), |rank| {
             let mut seen = 0;
             self.0.iter().find_map(|(&value, count)| {
                 seen += count;
@@ -106,10 +106,10 @@ mod tests {
     use super::*;
 
     /// The same values, summarised both ways.
-    fn summaries(values: Vec<u64>) -> [Summary; 2] {
+    fn summaries(values: Vec<u64>) -> [Quantiles; 2] {
         let mut distribution = Distribution::default();
         values.iter().for_each(|&value| distribution.add(value));
-        [distribution.summary(), Summary::of(values)]
+        [distribution.summary(), Quantiles::of(values)]
     }
 
     #[test]
@@ -124,7 +124,7 @@ mod tests {
 
     #[test]
     fn bins_cover_every_value() {
-        for Summary { histogram, .. } in summaries(vec![0, 3, 3, u64::MAX]) {
+        for Quantiles { histogram, .. } in summaries(vec![0, 3, 3, u64::MAX]) {
             let first: Vec<_> = histogram[..3].iter().map(|bin| (bin.from, bin.below, bin.count)).collect();
             assert_eq!(first, [(0, 1, 1), (1, 2, 0), (2, 4, 2)]);
             assert_eq!((histogram.len(), histogram[64].count), (65, 1));

@@ -9,7 +9,7 @@ pub(crate) struct Filter {
     /// Only from time A to time B: seconds as perf and trace_pipe print them, TSC values with 0x, or times
     /// from the start, such as 10ms,25ms or +1.5,+2. Either may be left out. Also perf's 0%-10% and 10%/2
     #[arg(long, value_name = "A,B", value_parser = parse_window)]
-    pub(crate) time: Option<[Option<Moment>; 2]>,
+    pub(crate) time: Option<[Option<TimeBound>; 2]>,
 
     /// Only these CPUs, such as 0,2-3
     #[arg(long, short = 'C', value_name = "LIST", value_delimiter = ',', value_parser = parse_cpus)]
@@ -22,7 +22,7 @@ pub(crate) struct Filter {
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) enum Moment {
+pub(crate) enum TimeBound {
     Nanoseconds(u64),
     Tsc(u64),
     /// Nanoseconds after the trace starts.
@@ -31,10 +31,10 @@ pub(crate) enum Moment {
     Share(u64),
 }
 
-/// 100%, in the billionths of a percent that [`Moment::Share`] counts.
+/// 100%, in the billionths of a percent that [`TimeBound::Share`] counts.
 pub(crate) const WHOLE_TRACE: u64 = 100_000_000_000;
 
-impl Moment {
+impl TimeBound {
     /// Whether it counts from the trace's start.
     pub(crate) fn is_relative(self) -> bool {
         matches!(self, Self::FromStart(_) | Self::Share(_))
@@ -65,7 +65,7 @@ impl Filter {
 
     /// Whether `--time` counts from the trace's start, and so means something in any recording.
     pub(crate) fn has_relative_time(&self) -> bool {
-        self.time.into_iter().flatten().flatten().any(Moment::is_relative)
+        self.time.into_iter().flatten().flatten().any(TimeBound::is_relative)
     }
 
     pub(crate) fn is_set(&self) -> bool {
@@ -77,8 +77,8 @@ fn hex_digits(text: &str) -> Option<&str> {
     text.strip_prefix("0x").or_else(|| text.strip_prefix("0X"))
 }
 
-fn parse_window(text: &str) -> Result<[Option<Moment>; 2], String> {
-    use Moment::{FromStart, Nanoseconds, Share, Tsc};
+fn parse_window(text: &str) -> Result<[Option<TimeBound>; 2], String> {
+    use TimeBound::{FromStart, Nanoseconds, Share, Tsc};
     if text.matches([',', '/']).count() + text.matches("%-").count() > 1 {
         return Err("give one range of time, with a point before any decimals".to_owned());
     }
@@ -109,29 +109,30 @@ fn parse_window(text: &str) -> Result<[Option<Moment>; 2], String> {
 }
 
 /// perf's `10%/2`: the second slice of 10%.
-fn parse_slice(size: &str, number: &str) -> Result<[Option<Moment>; 2], String> {
-    let (Ok(Some(Moment::Share(size @ 1..))), Ok(number @ 1..)) = (parse_moment(size), number.parse::<u64>())
+fn parse_slice(size: &str, number: &str) -> Result<[Option<TimeBound>; 2], String> {
+    let (Ok(Some(TimeBound::Share(size @ 1..))), Ok(number @ 1..)) =
+        (parse_moment(size), number.parse::<u64>())
     else {
         return Err("give a percentage and a slice's number from 1, such as 10%/2".to_owned());
     };
     match size.checked_mul(number) {
-        Some(end @ ..=WHOLE_TRACE) => Ok([end - size, end].map(|share| Some(Moment::Share(share)))),
+        Some(end @ ..=WHOLE_TRACE) => Ok([end - size, end].map(|share| Some(TimeBound::Share(share)))),
         _ => Err("that slice ends after 100%".to_owned()),
     }
 }
 
-fn parse_moment(text: &str) -> Result<Option<Moment>, String> {
+fn parse_moment(text: &str) -> Result<Option<TimeBound>, String> {
     if text.is_empty() {
         return Ok(None);
     }
     let moment = if let Some(digits) = hex_digits(text) {
-        u64::from_str_radix(digits, 16).ok().map(Moment::Tsc)
+        u64::from_str_radix(digits, 16).ok().map(TimeBound::Tsc)
     } else if let Some(percent) = text.strip_suffix('%') {
-        parse_decimal(percent.trim_end(), 9).filter(|share| *share <= WHOLE_TRACE).map(Moment::Share)
+        parse_decimal(percent.trim_end(), 9).filter(|share| *share <= WHOLE_TRACE).map(TimeBound::Share)
     } else if text.starts_with('+') || text.ends_with(['s', 'S']) {
-        parse_duration(text.strip_prefix('+').unwrap_or(text)).map(Moment::FromStart)
+        parse_duration(text.strip_prefix('+').unwrap_or(text)).map(TimeBound::FromStart)
     } else {
-        parse_decimal(text, 9).map(Moment::Nanoseconds)
+        parse_decimal(text, 9).map(TimeBound::Nanoseconds)
     };
     moment.map(Some).ok_or_else(|| {
         format!(
@@ -179,18 +180,18 @@ mod tests {
 
     #[test]
     fn times_are_exact() {
-        let late = Some(Moment::Nanoseconds(18_446_744_073_709_551_615));
+        let late = Some(TimeBound::Nanoseconds(18_446_744_073_709_551_615));
         assert_eq!(
             parse_window(" .5, 18446744073.709551615"),
-            Ok([Some(Moment::Nanoseconds(500_000_000)), late])
+            Ok([Some(TimeBound::Nanoseconds(500_000_000)), late])
         );
-        assert_eq!(parse_window(",0X1f"), Ok([None, Some(Moment::Tsc(31))]));
-        assert_eq!(parse_window("7,"), Ok([Some(Moment::Nanoseconds(7_000_000_000)), None]));
+        assert_eq!(parse_window(",0X1f"), Ok([None, Some(TimeBound::Tsc(31))]));
+        assert_eq!(parse_window("7,"), Ok([Some(TimeBound::Nanoseconds(7_000_000_000)), None]));
     }
 
     #[test]
     fn times_count_from_the_start_with_a_unit_or_a_plus() {
-        let from_start = |start, end| Ok([start, end].map(|time| Some(Moment::FromStart(time))));
+        let from_start = |start, end| Ok([start, end].map(|time| Some(TimeBound::FromStart(time))));
         assert_eq!(parse_window("10ms, 2.5 S"), from_start(10_000_000, 2_500_000_000));
         assert_eq!(parse_window("+7ns,+.5"), from_start(7, 500_000_000));
         assert_eq!(parse_window("1.5µs,2us"), from_start(1500, 2000));
@@ -198,7 +199,7 @@ mod tests {
 
     #[test]
     fn percentages_are_perfs() {
-        let second_tenth = Ok([1, 2].map(|tenths| Some(Moment::Share(WHOLE_TRACE / 10 * tenths))));
+        let second_tenth = Ok([1, 2].map(|tenths| Some(TimeBound::Share(WHOLE_TRACE / 10 * tenths))));
         for text in ["10%/2", "10%-20%", "10%,20%", " 10.0 % - 20 % "] {
             assert_eq!(parse_window(text), second_tenth, "{text}");
         }

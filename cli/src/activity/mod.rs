@@ -11,7 +11,7 @@ mod source;
 pub(crate) use filter::parse_duration;
 pub(crate) use layout::notes as write_notes;
 pub(crate) use pkvm::{info as pkvm_info, stats as pkvm_stats};
-pub(crate) use pt::{Pt, Request, calls, stats as vm_stats};
+pub(crate) use pt::{Pt, StatsRequest, calls, stats as vm_stats};
 pub(crate) use source::{Source, SourceArgs};
 
 #[derive(clap::Args)]

@@ -8,7 +8,7 @@ use clap::parser::ValueSource;
 use clap::{Args as _, Command};
 use ptcorr_hosted::text::{shell_word, shown};
 
-use crate::activity::{Request, Source, SourceArgs, StatsOptions, parse_duration, pkvm_stats, vm_stats};
+use crate::activity::{Source, SourceArgs, StatsOptions, StatsRequest, parse_duration, pkvm_stats, vm_stats};
 use crate::outcome::Outcome;
 
 /// Show which VM lost time, when and why; or where pKVM's time goes
@@ -63,9 +63,9 @@ pub(crate) fn run(args: &Args) -> Result<Outcome> {
 }
 
 impl Args {
-    fn request(&self) -> Request {
+    fn request(&self) -> StatsRequest {
         let StatsOptions { json, each, .. } = self.options;
-        Request {
+        StatsRequest {
             json,
             each,
             top: self.options.top(),

@@ -2,7 +2,7 @@
 
 use super::access::{Access, AccessKind};
 use super::event::{KvmEntry, KvmExit, SchedSwitch, Tracepoint, UserspaceExit};
-use super::format_text::Field;
+use super::format_text::FieldPlace;
 use super::kind::{MAX_FIELDS, TracepointKind};
 use super::reason::{ExitReason, Isa};
 use crate::perf_data::ByteOrder;
@@ -18,7 +18,7 @@ pub(super) struct Layout {
     pub(super) id: Option<u64>,
     /// Arm's `kvm_entry` and `kvm_exit` share only their names with x86's.
     pub(super) arm: bool,
-    pub(super) fields: [Option<Field>; MAX_FIELDS],
+    pub(super) fields: [Option<FieldPlace>; MAX_FIELDS],
 }
 
 impl Layout {
@@ -31,9 +31,9 @@ impl Layout {
     ) -> Option<Tracepoint<'a>> {
         use TracepointKind as Kind;
         let [first, second, third, fourth, fifth] = self.fields;
-        let long = |field: Option<Field>| field?.number(raw, order);
+        let long = |field: Option<FieldPlace>| field?.number(raw, order);
         let int = |field| long(field).map(|value| value as u32);
-        let text = |field: Option<Field>| field?.text(raw, order);
+        let text = |field: Option<FieldPlace>| field?.text(raw, order);
         let access = |kind, write| Some(Tracepoint::Access(Access { kind, address: long(first)?, write }));
         Some(match kind {
             Kind::KvmEntry => Tracepoint::Entry(KvmEntry { ip: long(first), vcpu_id: int(second) }),

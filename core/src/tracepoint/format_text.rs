@@ -4,14 +4,14 @@ use crate::perf_data::ByteOrder;
 
 /// Where a field lies in a sample's raw data.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Field {
+pub(super) struct FieldPlace {
     offset: u16,
     size: u16,
     /// A `__data_loc` field holds the place of its bytes: their length in the top half, their offset below.
     indirect: bool,
 }
 
-impl Field {
+impl FieldPlace {
     fn bytes(self, raw: &[u8]) -> Option<&[u8]> {
         raw.get(self.offset.into()..)?.get(..self.size.into())
     }
@@ -61,7 +61,7 @@ impl<'a> FormatText<'a> {
     }
 
     /// Finds a line such as `field:char comm[16]; offset:8; size:16; signed:0;`.
-    pub(super) fn field(self, name: &[u8]) -> Option<Field> {
+    pub(super) fn field(self, name: &[u8]) -> Option<FieldPlace> {
         self.values(b"field:").find_map(|line| {
             let mut parts = line.split(|&byte| byte == b';').map(<[u8]>::trim_ascii);
             let declaration = parts.next().filter(|declaration| declared_name(declaration) == name)?;
@@ -69,7 +69,7 @@ impl<'a> FormatText<'a> {
                 u16::try_from(decimal(parts.clone().find_map(|part| part.strip_prefix(key))?)?).ok()
             };
             let indirect = declaration.starts_with(b"__data_loc");
-            Some(Field { offset: number(b"offset:")?, size: number(b"size:")?, indirect })
+            Some(FieldPlace { offset: number(b"offset:")?, size: number(b"size:")?, indirect })
         })
     }
 

@@ -106,7 +106,7 @@ struct Arguments(
 
 /// How a trace ended.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) enum Ending {
+pub(crate) enum TraceEnd {
     Whole,
     /// Inside the packet that starts at this offset.
     Cut(u64),
@@ -132,7 +132,7 @@ pub(crate) fn read(
     trace: impl BufRead,
     file_size: u64,
     sink: &mut dyn FnMut(Event) -> Result<()>,
-) -> Result<Ending> {
+) -> Result<TraceEnd> {
     let unfold_budget = file_size.saturating_mul(EXPANSION_LIMIT).saturating_add(PACKET_LIMIT);
     PacketReader { sink, unfold_budget, pkvm_sequences: BTreeSet::new() }.packets(trace, false)
 }
@@ -144,17 +144,17 @@ struct PacketReader<'a> {
 }
 
 impl PacketReader<'_> {
-    fn packets(&mut self, mut trace: impl BufRead, unfolded: bool) -> Result<Ending> {
+    fn packets(&mut self, mut trace: impl BufRead, unfolded: bool) -> Result<TraceEnd> {
         let mut offset = 0;
         while !trace.fill_buf().is_ok_and(<[u8]>::is_empty) {
             let place = || format!("the Perfetto packet at offset {offset:#x}");
             let Some((size, packet)) = next_packet(&mut trace).with_context(place)? else {
-                return Ok(Ending::Cut(offset));
+                return Ok(TraceEnd::Cut(offset));
             };
             self.packet(packet, unfolded).with_context(place)?;
             offset += size;
         }
-        Ok(Ending::Whole)
+        Ok(TraceEnd::Whole)
     }
 
     fn packet(&mut self, packet: Bytes, unfolded: bool) -> Result<()> {
@@ -176,7 +176,7 @@ impl PacketReader<'_> {
         let length = decoder.take(limit + 1).read_to_end(&mut trace).context("it does not decompress")?;
         ensure!(length as u64 <= limit, "it decompresses to more than the limit of {limit} bytes");
         self.unfold_budget -= length as u64;
-        ensure!(self.packets(trace.as_slice(), true)? == Ending::Whole, "what it compresses is cut short");
+        ensure!(self.packets(trace.as_slice(), true)? == TraceEnd::Whole, "what it compresses is cut short");
         Ok(())
     }
 

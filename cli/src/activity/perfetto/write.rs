@@ -125,14 +125,14 @@ impl Track {
 #[derive(Clone, Copy)]
 pub(crate) struct InternedName(u64);
 
-pub(crate) struct Writer<W> {
+pub(crate) struct TraceWriter<W> {
     out: W,
     tracks: u64,
     names: u64,
     buffer: Vec<u8>,
 }
 
-impl<W: Write> Writer<W> {
+impl<W: Write> TraceWriter<W> {
     pub(crate) fn new(out: W) -> io::Result<Self> {
         let mut writer = Self { out, tracks: 0, names: 0, buffer: Vec::new() };
         writer.packet(TracePacket { sequence_flags: STATE_CLEARED, ..Default::default() })?;

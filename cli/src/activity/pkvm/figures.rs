@@ -11,7 +11,7 @@ use super::faults::Faults;
 use super::source::Format;
 use super::text::Unreadable;
 use crate::activity::StatsOptions;
-use crate::activity::distribution::Summary;
+use crate::activity::distribution::Quantiles;
 use crate::activity::layout::{self, Unit, headings, percent, seconds, show_rate, table};
 
 pub(super) const UNIT: Unit = Unit::Nanoseconds;
@@ -32,7 +32,7 @@ pub(super) struct SliceFigures {
     pub(super) slices_per_second: Option<f64>,
     pub(super) in_hypervisor: u64,
     pub(super) unresolved: u64,
-    pub(super) duration: Summary,
+    pub(super) duration: Quantiles,
     pub(super) longest: Vec<LongSlice>,
 }
 
@@ -77,7 +77,7 @@ pub(super) struct PkvmStats {
 
 impl SliceFigures {
     fn row(&self, name: String, whole: u64) -> Vec<String> {
-        let Summary { median, p99, max, .. } = self.duration;
+        let Quantiles { median, p99, max, .. } = self.duration;
         let mut row = vec![name, self.slices.to_string(), show_rate(self.slices_per_second)];
         row.extend([UNIT.show(self.in_hypervisor), percent(self.in_hypervisor, whole)]);
         row.extend([median, p99, max].map(|duration| UNIT.show_known(duration)));

@@ -16,8 +16,8 @@ use super::faults::Faults;
 use super::live::LiveStream;
 use super::text::{self, BadLine, Unreadable};
 use super::unknown_time::UnknownTime;
-use crate::activity::filter::{Filter, GuestId, Moment};
-use crate::activity::perfetto::read::{self as perfetto, Ending};
+use crate::activity::filter::{Filter, GuestId, TimeBound};
+use crate::activity::perfetto::read::{self as perfetto, TraceEnd};
 use crate::activity::pt::TimeBase;
 
 /// How much of a file is looked at to tell its format.
@@ -91,7 +91,7 @@ impl<'a> Pkvm<'a> {
     pub(crate) fn new(input: &'a Input, format: Format, filter: &'a Filter) -> Result<Self> {
         let times = || filter.time.into_iter().flatten().flatten();
         ensure!(
-            input.rest().is_none() || !times().any(|moment| matches!(moment, Moment::Share(_))),
+            input.rest().is_none() || !times().any(|moment| matches!(moment, TimeBound::Share(_))),
             "a live stream has no end yet, so --time cannot take percentages of it; save it to a file first"
         );
         let extent =
@@ -180,7 +180,7 @@ impl<'a> Pkvm<'a> {
             Format::TracePipe => text::read(bytes, sink).with_context(context),
             Format::Perfetto => {
                 let ending = perfetto::read(BufReader::new(bytes), self.input.size(), sink);
-                if let Ending::Cut(offset) = ending.with_context(context)? {
+                if let TraceEnd::Cut(offset) = ending.with_context(context)? {
                     notes.push(format!("the trace is cut short inside the packet at offset {offset:#x}"));
                 }
                 Ok(Unreadable::default())

@@ -15,7 +15,7 @@ use ptcorr_core::pkvm::{Body, Kind, Notation, Slice};
 use super::describe::{arguments, detail, label, reason};
 use super::source::{Pkvm, SelectedEvent};
 use crate::activity::Drawn;
-use crate::activity::perfetto::write::{Annotation, Track, Value, Writer};
+use crate::activity::perfetto::write::{Annotation, TraceWriter, Track, Value};
 
 /// The tracks of reasons, each declared when it is first needed.
 #[derive(Default)]
@@ -25,7 +25,7 @@ struct ReasonTracks {
 }
 
 impl ReasonTracks {
-    fn of(&mut self, cpu: u32, writer: &mut Writer<impl Write>) -> Result<Track> {
+    fn of(&mut self, cpu: u32, writer: &mut TraceWriter<impl Write>) -> Result<Track> {
         let group = match self.group {
             Some(group) => group,
             None => *self.group.insert(writer.track(None, "pKVM reasons", 0)?),
@@ -59,7 +59,7 @@ fn annotations(slice: &Slice, reason: &str) -> Vec<Annotation> {
 }
 
 pub(crate) fn timeline(source: &Pkvm<'_>, out: impl Write) -> Result<Drawn> {
-    let mut writer = Writer::new(out)?;
+    let mut writer = TraceWriter::new(out)?;
     let mut tracks = ReasonTracks::default();
     let (enter, exit) = (Body::new(Kind::HypEnter, &[]), Body::new(Kind::HypExit, &[]));
     let mut slices = 0;

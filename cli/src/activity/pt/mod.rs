@@ -14,7 +14,7 @@ mod time_base;
 mod timeline;
 
 pub(crate) use events::events;
-pub(crate) use report::Request;
+pub(crate) use report::StatsRequest;
 pub(crate) use source::{Options, Pt};
 pub(crate) use stats::stats;
 pub(crate) use time_base::TimeBase;

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anyhow::Result;
 
-use super::report::{Report, Request};
+use super::report::{Report, StatsRequest};
 use super::source::Pt;
 use crate::activity::layout;
 
@@ -12,7 +12,7 @@ use crate::activity::layout;
 pub(crate) fn stats(
     source: &Pt<'_>,
     baseline: Option<&Pt<'_>>,
-    request: &Request,
+    request: &StatsRequest,
     out: &mut dyn Write,
 ) -> Result<()> {
     let report = Report::new(source, baseline, request)?;

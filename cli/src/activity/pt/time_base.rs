@@ -5,7 +5,7 @@ use ptcorr_core::guests::Interval;
 use ptcorr_core::perf_data::TimeConv;
 use ptcorr_hosted::text::Hex;
 
-use crate::activity::filter::{Filter, Moment, WHOLE_TRACE};
+use crate::activity::filter::{Filter, TimeBound, WHOLE_TRACE};
 use crate::activity::layout::{Unit, seconds};
 
 #[derive(Clone, Copy)]
@@ -87,7 +87,7 @@ impl TimeBase {
     }
 
     /// The first and the last tick that are shown as this moment.
-    fn ticks_at(self, moment: Moment, extent: Option<Interval>) -> Result<Interval> {
+    fn ticks_at(self, moment: TimeBound, extent: Option<Interval>) -> Result<Interval> {
         let extent = || extent.context("the trace has no times, so --time cannot count from its start");
         let instant = |tick| Interval { start: tick, end: tick };
         let nanosecond = |time| Interval {
@@ -95,15 +95,17 @@ impl TimeBase {
             end: self.first_tsc(|other| other > time).saturating_sub(1),
         };
         Ok(match (moment, self) {
-            (Moment::Nanoseconds(_) | Moment::FromStart(_), Self::Ticks) => bail!(
+            (TimeBound::Nanoseconds(_) | TimeBound::FromStart(_), Self::Ticks) => bail!(
                 "the trace does not say how fast its TSC runs; give --time as TSC values with 0x or as \
                  percentages, or add --tsc-mhz"
             ),
-            (Moment::Tsc(_), Self::Nanoseconds) => bail!("these events have no TSC; give --time in seconds"),
-            (Moment::Tsc(tsc), _) => instant(tsc),
-            (Moment::Nanoseconds(time), _) => nanosecond(time),
-            (Moment::FromStart(time), _) => nanosecond(self.time(extent()?.start).saturating_add(time)),
-            (Moment::Share(share), _) => {
+            (TimeBound::Tsc(_), Self::Nanoseconds) => {
+                bail!("these events have no TSC; give --time in seconds")
+            }
+            (TimeBound::Tsc(tsc), _) => instant(tsc),
+            (TimeBound::Nanoseconds(time), _) => nanosecond(time),
+            (TimeBound::FromStart(time), _) => nanosecond(self.time(extent()?.start).saturating_add(time)),
+            (TimeBound::Share(share), _) => {
                 let ticks = u128::from(extent()?.length()) * u128::from(share) / u128::from(WHOLE_TRACE);
                 instant(extent()?.start + ticks as u64)
             }

@@ -15,12 +15,12 @@ use super::slices::Slices;
 use super::source::Pt;
 use crate::activity::Drawn;
 use crate::activity::layout::Unit;
-use crate::activity::perfetto::write::{Annotation, Track, Value, Writer};
+use crate::activity::perfetto::write::{Annotation, TraceWriter, Track, Value};
 
 struct Painter<'a, W> {
     source: &'a Pt<'a>,
     slices: Slices<'a>,
-    writer: Writer<W>,
+    writer: TraceWriter<W>,
     root: Track,
     /// With `--calls`, the tracks that are left to the call stacks.
     vcpu_tracks: HashMap<usize, Track>,
@@ -29,7 +29,7 @@ struct Painter<'a, W> {
 
 /// A span to draw. The parts of an exit's handling that lie apart have a `link` in common.
 #[derive(Clone, Copy)]
-struct Part {
+struct DrawnSpan {
     vcpu: usize,
     span: Span,
     link: Option<u64>,
@@ -37,7 +37,7 @@ struct Part {
 
 pub(crate) fn timeline(source: &Pt<'_>, out: impl Write) -> Result<Drawn> {
     source.require_all_vcpus()?;
-    let mut writer = Writer::new(out)?;
+    let mut writer = TraceWriter::new(out)?;
     let root = writer.track(None, "Virtualization", 0)?;
     let mut painter =
         Painter { source, slices: Slices::new(source), writer, root, vcpu_tracks: HashMap::new(), drawn: 0 };
@@ -56,7 +56,7 @@ pub(crate) fn timeline(source: &Pt<'_>, out: impl Write) -> Result<Drawn> {
 
 impl<W: Write> Painter<'_, W> {
     /// Returns the parts in which a vCPU was on each CPU.
-    fn draw_vms(&mut self) -> Result<BTreeMap<Owner, Vec<Part>>> {
+    fn draw_vms(&mut self) -> Result<BTreeMap<Owner, Vec<DrawnSpan>>> {
         let (source, mut on_cpus) = (self.source, BTreeMap::<_, Vec<_>>::new());
         for (index, vm) in source.guests.vms().iter().enumerate() {
             let vcpus: Vec<_> = vm.vcpus.clone().filter(|&vcpu| source.selects_vcpu(vcpu)).collect();
@@ -75,7 +75,7 @@ impl<W: Write> Painter<'_, W> {
                     if !matches!(part.span.activity, Activity::SwitchedOut(_)) {
                         // The arrows between CPUs are a chain of their own.
                         let link = part.link.map(|link| link + 1);
-                        on_cpus.entry(part.span.owner).or_default().push(Part { link, ..part });
+                        on_cpus.entry(part.span.owner).or_default().push(DrawnSpan { link, ..part });
                     }
                 }
             }
@@ -93,8 +93,8 @@ impl<W: Write> Painter<'_, W> {
     }
 
     /// The selected spans of a vCPU that are drawn.
-    fn parts_of(&self, vcpu: usize) -> Vec<Part> {
-        let (source, mut parts) = (self.source, Vec::<Part>::new());
+    fn parts_of(&self, vcpu: usize) -> Vec<DrawnSpan> {
+        let (source, mut parts) = (self.source, Vec::<DrawnSpan>::new());
         let mut last_handling: Option<usize> = None;
         let Ok(()) = source.guests.visit_spans(vcpu, |span| {
             let is_handling = span.activity == Activity::Handling;
@@ -111,14 +111,14 @@ impl<W: Write> Painter<'_, W> {
                 let link = earlier.and(span.exit).map(|exit| exit as u64 * 2 + 2);
                 earlier.inspect(|&at| parts[at].link = link);
                 last_handling = if is_handling { Some(parts.len()) } else { last_handling };
-                parts.push(Part { vcpu, span, link });
+                parts.push(DrawnSpan { vcpu, span, link });
             }
             Ok::<_, Infallible>(())
         });
         parts
     }
 
-    fn draw_cpus(&mut self, mut on_cpus: BTreeMap<Owner, Vec<Part>>) -> Result<()> {
+    fn draw_cpus(&mut self, mut on_cpus: BTreeMap<Owner, Vec<DrawnSpan>>) -> Result<()> {
         let source = self.source;
         let host = self.writer.track(Some(self.root), "Host", 0)?;
         source.guests.owners().filter(|&owner| source.selects_owner(owner)).for_each(|owner| {
@@ -177,7 +177,7 @@ impl<W: Write> Painter<'_, W> {
         Ok(())
     }
 
-    fn draw(&mut self, track: Track, name: &str, part: &Part) -> Result<()> {
+    fn draw(&mut self, track: Track, name: &str, part: &DrawnSpan) -> Result<()> {
         let annotations = self.slices.annotations(part.vcpu, &part.span);
         Ok(self.writer.linked_slice(track, self.times(part.span.time), name, annotations, part.link)?)
     }

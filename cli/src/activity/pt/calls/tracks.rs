@@ -9,12 +9,12 @@ use ptcorr_hosted::flow::{CallEvent, FunctionNames, Level, StackChange, Strand};
 
 use super::flow::{flow_of, level_name, strand_name};
 use crate::activity::Drawn;
-use crate::activity::perfetto::write::{Annotation, InternedName, Track, Writer};
+use crate::activity::perfetto::write::{Annotation, InternedName, TraceWriter, Track};
 use crate::activity::pt::source::Pt;
 
 pub(crate) struct CallTracks<'t, 'a, W> {
     pub(crate) source: &'t Pt<'a>,
-    pub(crate) writer: &'t mut Writer<W>,
+    pub(crate) writer: &'t mut TraceWriter<W>,
     /// The parent of the group for the host's other threads.
     pub(crate) root: Track,
     /// The empty track of each selected vCPU.

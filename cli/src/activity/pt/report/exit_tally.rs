@@ -27,7 +27,7 @@ impl Cost {
 
 /// Exits of one kind.
 #[derive(Default)]
-pub(super) struct Group {
+pub(super) struct ExitGroup {
     pub(super) cost: Cost,
     pub(super) unresolved: u64,
     pub(super) to_user_space: u64,
@@ -35,7 +35,7 @@ pub(super) struct Group {
     pub(super) latencies: Vec<u64>,
 }
 
-impl Group {
+impl ExitGroup {
     fn add(&mut self, exit: &Exit, cost: Cost) {
         self.cost.add(cost);
         self.to_user_space += u64::from(exit.userspace.is_some());
@@ -63,8 +63,8 @@ impl Site {
 /// The exits of one vCPU.
 pub(super) struct ExitTally {
     /// Every exit is in one of these.
-    pub(super) by_reason: HashMap<Option<ExitReason>, Group>,
-    pub(super) by_access: HashMap<Access, Group>,
+    pub(super) by_reason: HashMap<Option<ExitReason>, ExitGroup>,
+    pub(super) by_access: HashMap<Access, ExitGroup>,
     pub(super) by_site: HashMap<(Site, Option<Access>), Cost>,
     pub(super) longest: Heaviest<Exit>,
     /// Without switch records a halt's latency includes its sleep, and halts would fill `longest`.

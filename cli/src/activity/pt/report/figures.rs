@@ -7,10 +7,10 @@ use ptcorr_core::tracepoint::{Access, AccessKind, ExitReason};
 use ptcorr_hosted::text::Hex;
 use serde::Serialize;
 
-use super::exit_tally::{Cost, Group, Site, ranked};
+use super::exit_tally::{Cost, ExitGroup, Site, ranked};
 use super::stalls::{LongExit, StallReport};
 use super::tallies::Tallies;
-use crate::activity::distribution::Summary;
+use crate::activity::distribution::Quantiles;
 use crate::activity::layout::{Unit, per_second};
 use crate::activity::pt::holders::Holder;
 
@@ -56,7 +56,7 @@ pub(super) struct ExitFigures {
     pub(super) to_user_space: u64,
     /// The sum of the latencies.
     pub(super) total_latency: u64,
-    pub(super) latency: Summary,
+    pub(super) latency: Quantiles,
 }
 
 #[derive(Serialize)]
@@ -184,8 +184,8 @@ impl Tallies<'_> {
         if self.source.time_base.unit() == Unit::Ticks { None } else { per_second(exits, duration) }
     }
 
-    fn exit_figures<'g>(&self, groups: impl Iterator<Item = &'g Group>) -> ExitFigures {
-        let (time_base, mut all) = (self.source.time_base, Group::default());
+    fn exit_figures<'g>(&self, groups: impl Iterator<Item = &'g ExitGroup>) -> ExitFigures {
+        let (time_base, mut all) = (self.source.time_base, ExitGroup::default());
         for group in groups {
             all.cost.add(group.cost);
             all.unresolved += group.unresolved;
@@ -201,7 +201,7 @@ impl Tallies<'_> {
             unfinished: all.cost.exits - measured - all.unresolved,
             to_user_space: all.to_user_space,
             total_latency: time_base.duration(all.cost.ticks),
-            latency: Summary::of(all.latencies),
+            latency: Quantiles::of(all.latencies),
         }
     }
 

@@ -29,7 +29,7 @@ use self::figures::{ExitFigures, Figures, ReasonReport};
 use self::host::{HostReport, SwitchReport};
 use self::intervals::IntervalReport;
 use self::stalls::StallReport;
-pub(crate) use self::tallies::Request;
+pub(crate) use self::tallies::StatsRequest;
 use self::tallies::Tallies;
 use self::visibility::{Timekeeper, Visibility};
 use super::calls::HostFunctions;
@@ -62,7 +62,7 @@ pub(super) struct Report {
     host: Option<HostReport>,
     switch_records: Option<SwitchReport>,
     intervals: Vec<IntervalReport>,
-    gaps: Gaps,
+    gaps: GapReport,
     notes: Vec<String>,
 }
 
@@ -93,7 +93,7 @@ struct VcpuReport {
 }
 
 #[derive(Serialize)]
-struct Gaps {
+struct GapReport {
     overflows: u64,
     losses: u64,
     trace_offs: u64,
@@ -103,7 +103,7 @@ struct Gaps {
 }
 
 impl Report {
-    pub(super) fn new(source: &Pt<'_>, baseline: Option<&Pt<'_>>, request: &Request) -> Result<Self> {
+    pub(super) fn new(source: &Pt<'_>, baseline: Option<&Pt<'_>>, request: &StatsRequest) -> Result<Self> {
         let tallies = Tallies::new(source, request, request.interval_ns)?;
         let earlier = baseline.map(|baseline| Tallies::new(baseline, request, None)).transpose()?;
         let against = earlier.as_ref().map(|earlier| Comparison::new(earlier, &tallies)).transpose()?;
@@ -138,7 +138,7 @@ impl Report {
             host: tallies.host(),
             switch_records,
             intervals: tallies.intervals(),
-            gaps: Gaps::of(source),
+            gaps: GapReport::of(source),
             notes: Vec::new(),
         };
         let switch_host = report.switch_records.as_mut().and_then(|records| records.host.as_mut());
@@ -226,7 +226,7 @@ impl VmReport {
     }
 }
 
-impl Gaps {
+impl GapReport {
     fn of(source: &Pt<'_>) -> Self {
         let (gaps, unmatched) = (source.gaps(), source.guests.unmatched());
         Self {

@@ -13,7 +13,7 @@ use crate::activity::pt::holders::HolderNames;
 use crate::activity::pt::source::Pt;
 
 /// What the user asked of `stats`.
-pub(crate) struct Request {
+pub(crate) struct StatsRequest {
     pub(crate) json: bool,
     pub(crate) each: bool,
     pub(crate) top: usize,
@@ -24,7 +24,7 @@ pub(crate) struct Request {
 
 pub(super) struct Tallies<'a> {
     pub(super) source: &'a Pt<'a>,
-    pub(super) request: &'a Request,
+    pub(super) request: &'a StatsRequest,
     pub(super) names: HolderNames<'a>,
     pub(super) periods: Periods,
     /// The selected time in which any CPU was recorded, in the report's unit.
@@ -38,7 +38,11 @@ pub(super) struct Tallies<'a> {
 }
 
 impl<'a> Tallies<'a> {
-    pub(super) fn new(source: &'a Pt<'a>, request: &'a Request, interval_ns: Option<u64>) -> Result<Self> {
+    pub(super) fn new(
+        source: &'a Pt<'a>,
+        request: &'a StatsRequest,
+        interval_ns: Option<u64>,
+    ) -> Result<Self> {
         source.require_all_vcpus()?;
         let (guests, periods) = (&source.guests, Periods::new(source, interval_ns)?);
         let vcpus = 0..guests.vcpus().len();
