@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::io::Write;
 
 use anyhow::Result;
-use ptcorr_core::guests::{Activity, Interval, Span};
+use ptcorr_core::guests::{Activity, Basis, Interval, Span};
 use ptcorr_core::recording::Owner;
 use ptcorr_core::vmx::Kind;
 use ptcorr_hosted::text::Escaped;
@@ -50,6 +50,9 @@ pub(crate) fn timeline(source: &Pt<'_>, out: impl Write) -> Result<Drawn> {
     notes.extend(source.notes());
     if source.time_base.unit() == Unit::Ticks {
         notes.push("a TSC tick is drawn as a nanosecond; give --tsc-mhz for true times".to_owned());
+    }
+    if source.guests.basis() == Basis::Trace && source.finest_timing() == "TSC" && painter.drawn != 0 {
+        notes.push("times are estimates: each is that of the last TSC packet before it".to_owned());
     }
     Ok(Drawn { slices: painter.drawn, notes })
 }

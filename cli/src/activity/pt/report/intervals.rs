@@ -29,7 +29,7 @@ pub(super) struct VmInterval {
     pub(super) times: Times,
     pub(super) exits: u64,
     pub(super) exits_per_second: Option<f64>,
-    /// The reason whose handling took most time.
+    /// The reason whose handling took most time, halts aside.
     pub(super) top_reason: Option<String>,
 }
 
@@ -54,7 +54,11 @@ impl Tallies<'_> {
                     times: self.times_from(vcpus, spent, other_cpus),
                     exits,
                     exits_per_second: self.rate(exits, report.traced),
-                    top_reason: costs.iter().find_map(|(reason, _)| reason.map(|reason| reason.to_string())),
+                    top_reason: costs
+                        .iter()
+                        .filter_map(|(reason, _)| *reason)
+                        .find(|reason| !reason.is_halt())
+                        .map(|reason| reason.to_string()),
                 });
             }
         }
