@@ -1,9 +1,6 @@
 //! The heap and the cores, lent to core.
 
-use std::cell::RefCell;
-use std::fs::File;
 use std::num::NonZeroUsize;
-use std::os::unix::fs::FileExt;
 use std::sync::OnceLock;
 use std::thread;
 
@@ -12,12 +9,6 @@ use ptcorr_core::room::{NoRoom, Room};
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use thread_local::ThreadLocal;
-
-/// Small enough to stay in a core's own cache between the kernel's copy and our search.
-const READ_BYTES: usize = 256 << 10;
-
-/// For less than this, a system call costs more than touching the pages does.
-const WORTH_READING: usize = 16 << 10;
 
 /// More threads than this only wait for memory.
 const MAX_THREADS: usize = 256;
@@ -32,25 +23,12 @@ pub struct HeapRoom<'a> {
     threads: Option<NonZeroUsize>,
     /// Started by the first jobs that can use it. `None` inside if the system gives no threads.
     pool: OnceLock<Option<ThreadPool>>,
-    /// Each mapped file with its mapping.
-    files: Vec<(&'a File, &'a [u8])>,
 }
 
 impl<'a> HeapRoom<'a> {
     /// With `threads` threads, or one for each core.
     pub fn new(arena: &'a Arena, threads: Option<NonZeroUsize>) -> Self {
-        Self { arena, threads, pool: OnceLock::new(), files: Vec::new() }
-    }
-
-    pub(crate) fn reading(self, files: Vec<(&'a File, &'a [u8])>) -> Self {
-        Self { files, ..self }
-    }
-
-    /// The file that `bytes` are mapped from, and their offset in it.
-    fn origin(&self, bytes: &[u8]) -> Option<(&File, u64)> {
-        let (file, mapping) =
-            self.files.iter().find(|(_, all)| all.as_ptr_range().contains(&bytes.as_ptr()))?;
-        Some((file, (bytes.as_ptr().addr() - mapping.as_ptr().addr()) as u64))
+        Self { arena, threads, pool: OnceLock::new() }
     }
 }
 
@@ -77,18 +55,5 @@ impl<'a> Room<'a> for HeapRoom<'a> {
             Some(Some(pool)) => pool.install(|| jobs.par_iter_mut().with_max_len(1).for_each(&work)),
             _ => jobs.iter_mut().for_each(work),
         }
-    }
-
-    fn read(&self, bytes: &[u8], each: &mut dyn FnMut(&[u8])) {
-        thread_local!(static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
-        let origin = if bytes.len() < WORTH_READING { None } else { self.origin(bytes) };
-        let Some((file, start)) = origin else { return each(bytes) };
-        let mut buffer = BUFFER.take();
-        buffer.resize(READ_BYTES, 0);
-        for (mapped, offset) in bytes.chunks(READ_BYTES).zip((start..).step_by(READ_BYTES)) {
-            let copy = &mut buffer[..mapped.len()];
-            each(if file.read_exact_at(copy, offset).is_ok() { copy } else { mapped });
-        }
-        BUFFER.set(buffer);
     }
 }

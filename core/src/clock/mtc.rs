@@ -25,6 +25,12 @@ impl MtcRun {
         Self(Self::ANY | payload as u32)
     }
 
+    /// One that lacks none.
+    #[inline(always)]
+    pub(crate) const fn counting(first: u8, periods: u8) -> Self {
+        Self(Self::of(first).0 | (periods as u32) << Self::PERIODS_SHIFT)
+    }
+
     /// The payloads of the first and the last.
     #[inline(always)]
     pub(crate) const fn ends(self) -> Option<[u8; 2]> {

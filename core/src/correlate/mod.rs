@@ -37,7 +37,9 @@ use core::fmt;
 pub use buffer::{Buffer, BufferFlags, arrange};
 pub use guest_clock::{GivenOffset, GuestClock};
 pub use patch::Patch;
-pub use piece::{Fetch, Found, scan, scan_fetched};
+#[cfg(feature = "perf-data")]
+pub(crate) use piece::scan_while;
+pub use piece::{Found, scan};
 pub use solve::{Certainty, ClockSlot, Contradiction, Solution, Stamp, Stretch, Summary, solve};
 pub use spec::{SpecError, SpecFault, parse_offsets};
 

@@ -8,6 +8,9 @@ use super::scanner::Scanner;
 use super::{Config, Stamp};
 use crate::packet::{Damage, PSB, find_psb};
 
+/// How often a scan asks whether to go on.
+const CHUNK_BYTES: usize = 256 << 10;
+
 /// Something that a scan found.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -30,18 +33,15 @@ struct Boundary {
 ///
 /// Both ends move up to the next PSB, so ranges that tile the positions find each stamp once.
 pub fn scan(config: &Config, buffers: &[Buffer<'_>], range: Range<u64>, mut each: impl FnMut(Found)) {
-    scan_fetched(config, buffers, range, &mut |bytes, take| take(bytes), &mut each);
+    scan_while(config, buffers, range, &mut |_| true, &mut each);
 }
 
-/// Hands a copy of some of a buffer's bytes to its second argument, in chunks of any size.
-pub type Fetch<'a> = dyn FnMut(&[u8], &mut dyn FnMut(&[u8])) + 'a;
-
-/// As [`scan`], for a caller that reads a file faster than it can touch a mapping of it.
-pub fn scan_fetched(
+/// As [`scan`], but it tells `goes_on` the length of each chunk, and passes over those that this refuses.
+pub(crate) fn scan_while(
     config: &Config,
     buffers: &[Buffer<'_>],
     range: Range<u64>,
-    fetch: &mut Fetch<'_>,
+    goes_on: &mut dyn FnMut(usize) -> bool,
     each: &mut dyn FnMut(Found),
 ) {
     let Some(first) = boundary(buffers, range.clone()) else { return };
@@ -68,7 +68,8 @@ pub fn scan_fetched(
                 scanner.start_without_psb();
             }
         }
-        fetch(buffer.fresh_within(&positions).1, &mut |chunk| scanner.feed(chunk, &mut sink));
+        let chunks = buffer.fresh_within(&positions).1.chunks(CHUNK_BYTES);
+        chunks.take_while(|chunk| goes_on(chunk.len())).for_each(|chunk| scanner.feed(chunk, &mut sink));
         if stop_here.is_some() {
             break;
         }

@@ -280,7 +280,7 @@ impl<'a, R: Room<'a>> Gatherer<'a, '_, R> {
         Ok(self.samples.push(self.room, sample)?)
     }
 
-    #[inline]
+    #[inline(always)]
     fn keep(&mut self, Settled { turn, loss }: Settled) -> Result<(), NoRoom> {
         let in_ticks = |this: &Self, time: Interval| Interval {
             start: if time.start == 0 { 0 } else { this.ticks(time.start) },

@@ -8,7 +8,7 @@ use super::parse::LONGEST_CYC;
 /// The longest packet but PSB.
 const LONGEST_PACKET: u32 = 11;
 /// How far back to start the walks. The first nearly always suffices.
-const RUN_UPS: [usize; 3] = [24, 64, 256];
+const RUN_UPS: [usize; 3] = [18, 64, 256];
 
 /// A set of lengths: bit `n` stands for `n + 1` bytes.
 type Lengths = u16;
@@ -64,10 +64,12 @@ static LENGTHS: [[Lengths; 256]; 2] = {
 #[inline(always)]
 fn lengths(&[header, second, third]: &[u8; 3]) -> Lengths {
     const LONGER_CYC: Lengths = (1 << LONGEST_CYC) - one(4);
+    /// By how many of the next two bytes in a row say that another follows.
+    const CYC: u64 = one(2) as u64 | (one(3) as u64) << 16 | (LONGER_CYC as u64) << 32;
     let [plain, extended] = &LENGTHS;
     let look_up = |table: &[Lengths; 256], byte: u8| table.get(usize::from(byte)).copied().unwrap_or(0);
     let select = core::hint::select_unpredictable;
-    let cyc = select(second & 1 == 0, one(2), select(third & 1 == 0, one(3), LONGER_CYC));
+    let cyc = (CYC >> (16 * ((second & 1) + (second & third & 1)))) as Lengths;
     select(header == 2, look_up(extended, second), select(header & 7 == 7, cyc, look_up(plain, header)))
 }
 

@@ -131,6 +131,20 @@ impl<const DETAILS: bool> Task for Pass<'_, DETAILS> {
 #[inline(always)]
 fn add_mtcs(run: &mut MtcRun, block: &[u8; STEP + MARGIN], mut mtcs: u64) {
     let payload = |at: u32| block.get(at as usize + 1).copied().unwrap_or(0);
+    if mtcs == 0 {
+        return;
+    }
+    // Nearly always they count up by one, which takes a few instructions for each to see.
+    let first = payload(mtcs.trailing_zeros());
+    let (mut rest, mut periods, mut strays) = (mtcs & (mtcs - 1), 0, 0);
+    while rest != 0 {
+        periods += 1;
+        strays |= payload(rest.trailing_zeros()) ^ first.wrapping_add(periods);
+        rest &= rest - 1;
+    }
+    if strays == 0 {
+        return run.append(MtcRun::counting(first, periods));
+    }
     while mtcs != 0 {
         run.push(payload(mtcs.trailing_zeros()));
         mtcs &= mtcs - 1;

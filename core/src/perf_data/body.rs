@@ -194,8 +194,21 @@ impl Iterator for IdIndex<'_> {
 
 impl<'a> Record<'a> {
     /// Decodes the record's own fields.
+    #[inline(always)]
     pub fn body(&self) -> Result<Body<'a>, Error> {
-        self.read_body(&mut { self.fields }).ok_or(self.too_short())
+        // Most records are switches, which so cost no call.
+        let is_switch = matches!(self.kind(), RecordKind::SWITCH | RecordKind::SWITCH_CPU_WIDE);
+        if is_switch { self.read_switch().map(Body::Switch) } else { self.read_body(&mut { self.fields }) }
+            .ok_or(self.too_short())
+    }
+
+    #[inline(always)]
+    fn read_switch(&self) -> Option<Switch> {
+        Some(Switch {
+            out: self.misc() & MISC_SWITCH_OUT != 0,
+            preempted: self.misc() & MISC_SWITCH_PREEMPTED != 0,
+            other: { self.fields }.when(self.kind() == RecordKind::SWITCH_CPU_WIDE, Task::read)?,
+        })
     }
 
     fn read_body(&self, fields: &mut Cursor<'a>) -> Option<Body<'a>> {
@@ -224,11 +237,6 @@ impl<'a> Record<'a> {
                 flags: AuxFlags::from_bits_retain(fields.u64()?),
             }),
             RecordKind::ITRACE_START => Body::ItraceStart(Task::read(fields)?),
-            RecordKind::SWITCH | RecordKind::SWITCH_CPU_WIDE => Body::Switch(Switch {
-                out: misc(MISC_SWITCH_OUT),
-                preempted: misc(MISC_SWITCH_PREEMPTED),
-                other: fields.when(self.kind() == RecordKind::SWITCH_CPU_WIDE, Task::read)?,
-            }),
             RecordKind::AUX_OUTPUT_HW_ID => Body::HardwareId(HardwareId(fields.u64()?)),
             RecordKind::HEADER_ATTR => Body::Event(Event { attr: Attr::read(fields)?, ids: Words(*fields) }),
             RecordKind::ID_INDEX => {

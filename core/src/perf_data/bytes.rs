@@ -53,6 +53,7 @@ macro_rules! integer_readers {
 }
 
 impl<'a> Cursor<'a> {
+    #[inline]
     pub(super) fn new(rest: &'a [u8], order: ByteOrder) -> Self {
         Self { rest, order }
     }
@@ -77,6 +78,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Reads an optional field: `Some(None)` if it is not `present`.
+    #[inline(always)]
     pub(super) fn when<T>(
         &mut self,
         present: bool,
@@ -92,6 +94,7 @@ pub(super) fn until_nul(bytes: &[u8]) -> &[u8] {
 }
 
 /// A CPU or thread number, where -1 stands for "any".
+#[inline]
 pub(super) fn unless_any(number: u32) -> Option<u32> {
     (number != u32::MAX).then_some(number)
 }

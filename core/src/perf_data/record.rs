@@ -45,6 +45,7 @@ record_kinds! {
 
 impl RecordKind {
     /// Whether the kernel defines this type, so that its records belong to an event.
+    #[inline]
     pub fn is_kernel(self) -> bool {
         self.0 < FIRST_TOOL_KIND
     }
@@ -70,11 +71,13 @@ pub enum Mode {
 
 impl Mode {
     /// Whether it is in a guest.
+    #[inline]
     pub fn is_guest(self) -> bool {
         matches!(self, Self::GuestKernel | Self::GuestUser)
     }
 
     /// Whether it is a kernel, the host's or a guest's.
+    #[inline]
     pub fn is_kernel(self) -> bool {
         matches!(self, Self::Kernel | Self::GuestKernel)
     }
@@ -99,16 +102,19 @@ impl<'a> Record<'a> {
     }
 
     /// Its type.
+    #[inline]
     pub fn kind(&self) -> RecordKind {
         self.kind
     }
 
     /// The header's `misc` field.
+    #[inline]
     pub fn misc(&self) -> u16 {
         self.misc
     }
 
     /// Whose code it is about.
+    #[inline]
     pub fn mode(&self) -> Mode {
         match self.misc & 7 {
             1 => Mode::Kernel,
@@ -126,6 +132,7 @@ impl<'a> Record<'a> {
     }
 
     /// The bytes after the header, without any payload.
+    #[inline]
     pub fn bytes(&self) -> &'a [u8] {
         self.fields.rest
     }
@@ -136,11 +143,13 @@ impl<'a> Record<'a> {
     }
 
     /// Where the payload lies in the file or stream.
+    #[inline]
     pub fn payload_offset(&self) -> u64 {
         self.offset.wrapping_add(self.raw.len() as u64)
     }
 
     /// How many bytes of the payload lie past the end of the data.
+    #[inline]
     pub fn missing(&self) -> u64 {
         self.missing
     }
@@ -170,7 +179,7 @@ impl<'a> Records<'a> {
         (self.cursor.rest, self.offset)
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(&mut self) -> Result<Record<'a>, ErrorKind> {
         let (start, cursor) = (self.cursor.rest, &mut self.cursor);
         let (Some(kind), Some(misc), Some(size)) = (cursor.u32(), cursor.u16(), cursor.u16()) else {
@@ -195,7 +204,7 @@ impl<'a> Records<'a> {
 impl<'a> Iterator for Records<'a> {
     type Item = Result<Record<'a>, Error>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         if self.cursor.rest.is_empty() {
             return None;

@@ -22,6 +22,7 @@ pub struct Task {
 }
 
 impl Task {
+    #[inline(always)]
     pub(super) fn read(cursor: &mut Cursor<'_>) -> Option<Self> {
         Some(Self { pid: cursor.u32()?, tid: cursor.u32()? })
     }
@@ -46,7 +47,7 @@ pub struct SampleId {
 
 impl SampleId {
     /// Reads the start of a sample, which also holds the IP and the data address.
-    #[inline]
+    #[inline(always)]
     pub(super) fn read_head(fields: &mut Cursor<'_>, wanted: SampleType) -> Option<(Self, [Option<u64>; 2])> {
         let has = |field| wanted.contains(field);
         let identifier = fields.when(has(SampleType::IDENTIFIER), Cursor::u64)?;
@@ -62,7 +63,7 @@ impl SampleId {
     }
 
     /// A trailer is laid out like the start of a sample, except that IDENTIFIER comes last.
-    #[inline]
+    #[inline(always)]
     fn read_trailer(fields: Cursor<'_>, wanted: SampleType) -> Option<Self> {
         let wanted = wanted & TRAILER;
         let length = u64::from(wanted.bits().count_ones()) * 8;
@@ -74,7 +75,7 @@ impl SampleId {
 
 impl Record<'_> {
     /// The circumstances of a sample or other kernel record of the event `attr`; empty if it has none.
-    #[inline]
+    #[inline(always)]
     pub fn sample_id(&self, attr: &Attr) -> SampleId {
         let found = if self.kind() == RecordKind::SAMPLE {
             SampleId::read_head(&mut { self.fields }, attr.sample_type).map(|(head, _)| head)
@@ -88,6 +89,7 @@ impl Record<'_> {
 
     /// The ID that names this record's event, given the recording's `first` event: all place it alike.
     /// `None` means the first event, to which perf also gives the records that it makes up.
+    #[inline(always)]
     pub fn event_id(&self, first: &Attr) -> Option<u64> {
         let wanted = first.sample_type;
         let count = |fields: SampleType| u64::from((wanted & fields).bits().count_ones());

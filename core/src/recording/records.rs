@@ -1,5 +1,7 @@
 //! Every record of a perf.data, whatever file or compressed record it came from.
 
+use core::slice;
+
 use super::Error;
 use crate::perf_data::{
     self, Attr, Completeness, ErrorKind, Feature, File, Record, RecordKind, Records, SampleId,
@@ -49,6 +51,7 @@ impl Entry<'_> {
     /// Whether it describes a guest's own tasks, as the records that `perf inject --guest-data` merges in do.
     ///
     /// A sample that the host took while a guest ran is the host's record.
+    #[inline(always)]
     pub fn is_from_guest(&self) -> bool {
         self.record.mode().is_guest() && self.record.kind() != RecordKind::SAMPLE
     }
@@ -131,10 +134,8 @@ impl<'a> PerfData<'a> {
 
     /// The [`entries`](Self::entries) of some kinds. Passing over the others takes next to no time.
     pub fn entries_of(&self, wanted: impl Fn(RecordKind) -> bool + Copy) -> impl Iterator<Item = Entry<'a>> {
-        self.sections.iter().flat_map(move |section| {
-            let records = self.records_in(section).map_while(Result::ok);
-            records.filter(move |record| wanted(record.kind())).map(|record| self.entry(record, section))
-        })
+        let sections = self.sections.iter();
+        Entries { data: self, sections, current: None, wanted }
     }
 
     /// Visits the [`entries`](Self::entries) up to the first damage, and tells what a cut has taken.
@@ -209,15 +210,45 @@ impl<'a> PerfData<'a> {
     }
 
     /// [`File::event_of`], with an index.
-    #[inline]
+    #[inline(always)]
     fn event_index(&self, record: &Record<'_>) -> Option<usize> {
         let first = self.attrs.first().filter(|_| record.kind().is_kernel())?;
         match record.event_id(first) {
             Some(id) if self.attrs.len() > 1 => {
-                let found = self.ids.get(self.ids.partition_point(|&(own, _)| own < id));
-                found.filter(|&&(own, _)| own == id).map(|&(_, index)| index as usize)
+                // The kernel counts IDs up, so the search is seldom needed.
+                let is_it = |found: &&(u64, u32)| found.0 == id;
+                let guess = self.ids.get(id.wrapping_sub(self.ids.first()?.0) as usize).filter(is_it);
+                let search = || self.ids.get(self.ids.partition_point(|&(own, _)| own < id)).filter(is_it);
+                guess.or_else(search).map(|&(_, index)| index as usize)
             }
             _ => Some(0),
+        }
+    }
+}
+
+/// Written out, since adapters leave several calls for each of a recording's millions of records.
+struct Entries<'d, 'a, W> {
+    data: &'d PerfData<'a>,
+    sections: slice::Iter<'a, Section<'a>>,
+    current: Option<(&'a Section<'a>, Records<'a>)>,
+    wanted: W,
+}
+
+impl<'a, W: Fn(RecordKind) -> bool> Iterator for Entries<'_, 'a, W> {
+    type Item = Entry<'a>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Entry<'a>> {
+        loop {
+            if let Some((section, records)) = &mut self.current {
+                while let Some(Ok(record)) = records.next() {
+                    if (self.wanted)(record.kind()) {
+                        return Some(self.data.entry(record, section));
+                    }
+                }
+            }
+            let section = self.sections.next()?;
+            self.current = Some((section, self.data.records_in(section)));
         }
     }
 }

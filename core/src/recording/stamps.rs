@@ -23,9 +23,6 @@ const LEAST_BYTES_PER_STAMP: usize = 10;
 /// So many stamps are solved in a moment, however densely they lie.
 const FREE_STAMPS: usize = 1 << 16;
 
-/// How often a scan looks whether its stamps lie too densely.
-const CHECK_BYTES: usize = 256 << 10;
-
 /// A scan lists where each buffer starts and when it was saved, beside the stamps.
 pub(super) const MARKS_PER_BUFFER: usize = 2;
 
@@ -159,14 +156,11 @@ impl<'a> Harvest<'a> {
             return;
         }
         let (allowed, is_too_dense) = (Cell::new(self.stamp_count + FREE_STAMPS), Cell::new(false));
-        let mut fetch = |bytes: &[u8], take: &mut dyn FnMut(&[u8])| {
-            allowed.set(allowed.get() + MARKS_PER_BUFFER);
-            for chunk in bytes.chunks(CHECK_BYTES).take_while(|_| !is_too_dense.get()) {
-                allowed.set(allowed.get() + chunk.len() / LEAST_BYTES_PER_STAMP);
-                room.read(chunk, take);
-            }
+        let mut goes_on = |len: usize| {
+            allowed.set(allowed.get() + MARKS_PER_BUFFER + len / LEAST_BYTES_PER_STAMP);
+            !is_too_dense.get()
         };
-        correlate::scan_fetched(config, recording.buffers, positions, &mut fetch, &mut |found| match found {
+        correlate::scan_while(config, recording.buffers, positions, &mut goes_on, &mut |found| match found {
             Found::Stamp(_) if most == 0 => {}
             Found::Stamp(stamp) => {
                 self.stamp_count += 1;

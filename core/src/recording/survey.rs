@@ -77,7 +77,7 @@ impl<'a> Survey<'a> {
         Ok(survey)
     }
 
-    #[inline]
+    #[inline(always)]
     fn visit(&mut self, entry: &Entry<'a>, is_expanded: bool, room: &impl Room<'a>) -> Result<(), Error> {
         if entry.is_from_guest() {
             return Ok(());
@@ -103,6 +103,7 @@ impl<'a> Survey<'a> {
         Ok(())
     }
 
+    #[cold]
     fn visit_body(&mut self, entry: &Entry<'a>, room: &impl Room<'a>) -> Result<(), Error> {
         let record = &entry.record;
         match record.body().map_err(|error| Error::Record { file: entry.file, error })? {

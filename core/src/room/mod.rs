@@ -33,13 +33,6 @@ pub trait Room<'a>: Sync {
     fn share<T: Send>(&self, jobs: &mut [T], work: impl Fn(&mut T) + Sync) {
         jobs.iter_mut().for_each(work);
     }
-
-    /// Passes `bytes`, or a copy of them in consecutive chunks, to `each`.
-    ///
-    /// Where they are a mapped file, reading them into a small buffer is faster than touching their pages.
-    fn read(&self, bytes: &[u8], each: &mut dyn FnMut(&[u8])) {
-        each(bytes);
-    }
 }
 
 /// A [`Room`] has too little left.

@@ -227,8 +227,7 @@ impl Input {
 
     /// Memory that lasts as long as it does, with `threads` threads or one for each core.
     pub fn room(&self, threads: Option<NonZeroUsize>) -> HeapRoom<'_> {
-        let files = self.files.iter().map(|file| (&file.handle, file.bytes()));
-        HeapRoom::new(&self.arena, threads).reading(files.collect())
+        HeapRoom::new(&self.arena, threads)
     }
 
     /// Gives up the mappings, so that the files may be written. The handles keep the locks.
