@@ -37,11 +37,11 @@ use core::fmt;
 pub use buffer::{Buffer, BufferFlags, arrange};
 pub use guest_clock::{GivenOffset, GuestClock};
 pub use patch::Patch;
-#[cfg(feature = "perf-data")]
-pub(crate) use piece::scan_while;
 pub use piece::{Found, scan};
 pub use solve::{Certainty, ClockSlot, Contradiction, Solution, Stamp, Stretch, Summary, solve};
 pub use spec::{SpecError, SpecFault, parse_offsets};
+#[cfg(feature = "perf-data")]
+pub(crate) use {piece::scan_while, solve::Outcome, solve::solve_unless_full};
 
 use crate::clock::Timing;
 use crate::packet::Fault;

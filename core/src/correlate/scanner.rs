@@ -2,10 +2,13 @@
 
 use super::Config;
 use super::gather::{Gatherer, Sink};
-use super::skim::{Plan, Skim, Unproven};
+use super::skim::{PROOF_BYTES, Plan, Skim, Unproven};
 use crate::clock::MtcRun;
 use crate::search::{Engine, Needle};
 use crate::stream::{Interpreter, Step};
+
+/// The most bytes that are parsed because searches have gained nothing.
+const MOST_PATIENCE: usize = 2048;
 
 #[derive(Clone, Debug)]
 pub(super) struct Scanner {
@@ -52,13 +55,15 @@ impl Scanner {
             }
             return;
         };
-        let mut keep = input.len();
+        let (mut keep, mut patience) = (input.len(), 0);
         while !input.is_empty() {
             if input.len() <= keep && self.may_skip() && self.stream.engine() != Engine::PLAIN {
                 let plan = Skim { engine: self.stream.engine(), bytes: input }.plan(needle);
                 keep = input.len().saturating_sub(plan.skip + plan.walk);
-                // Where no jump is possible, the same bytes are parsed.
-                let _ = self.jump(&mut input, &plan);
+                // Where no jump is possible, the same bytes are parsed. Each time in a row, more are.
+                let has_gained = self.jump(&mut input, &plan).is_ok() && plan.skip >= PROOF_BYTES;
+                patience = if has_gained { 0 } else { (2 * patience + 1).min(MOST_PATIENCE) };
+                keep = keep.saturating_sub(patience);
             }
             self.stream.pass_pads(&mut input);
             let Some((offset, step)) = self.stream.next(&mut input) else { continue };

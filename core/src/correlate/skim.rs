@@ -18,6 +18,14 @@ const BBP: u8 = 0x63;
 /// The most bytes from the start of a TSC to the start of the landmark after it.
 const TSC_REACH: usize = TMA_REACH + 1;
 
+/// Proving a hit takes about as long as parsing this many bytes.
+pub(super) const PROOF_BYTES: usize = 32;
+
+/// Whether it is quicker to parse so many bytes than to go on proving their hits false. A few may be chance.
+const fn are_too_dense(hits: usize, bytes: usize) -> bool {
+    hits > 8 + bytes / PROOF_BYTES
+}
+
 /// What to do from a packet boundary: skip some whole packets, then parse at least `walk` bytes.
 pub(super) struct Plan {
     pub(super) skip: usize,
@@ -43,9 +51,13 @@ impl Skim<'_> {
         let Self { engine, bytes } = self;
         // The next chunk may hold the landmark of a TSC in this one.
         let tail = bytes.len().saturating_sub(TSC_REACH + 2);
-        let mut from = 0;
+        let (mut from, mut hits) = (0, 0);
         while let Some(found) = engine.find(bytes.get(from..).unwrap_or_default(), needle) {
             let hit = from + found;
+            hits += 1;
+            if are_too_dense(hits, hit) {
+                return Plan { skip: 0, walk: hit, is_psb: false };
+            }
             let rest = bytes.get(hit..).unwrap_or_default();
             from = hit + 1;
             let start = match rest {
@@ -102,23 +114,29 @@ impl Skim<'_> {
     }
 
     fn first(self, needle: Needle) -> Result<Option<usize>, Unproven> {
-        let mut from = 0;
+        let (mut from, mut hits) = (0, 0);
         while let Some(found) = self.engine.find(self.bytes.get(from..).unwrap_or_default(), needle) {
             if self.starts_packet(from + found)? {
                 return Ok(Some(from + found));
             }
-            from += found + 1;
+            (from, hits) = (from + found + 1, hits + 1);
+            if are_too_dense(hits, from) {
+                return Err(Unproven);
+            }
         }
         Ok(None)
     }
 
     fn last(self, needle: Needle) -> Result<Option<usize>, Unproven> {
-        let mut end = self.bytes.len();
+        let (mut end, mut hits) = (self.bytes.len(), 0);
         while let Some(hit) = self.engine.rfind(self.bytes.get(..end).unwrap_or_default(), needle) {
             if self.starts_packet(hit)? {
                 return Ok(Some(hit));
             }
-            end = hit;
+            (end, hits) = (hit, hits + 1);
+            if are_too_dense(hits, self.bytes.len() - end) {
+                return Err(Unproven);
+            }
         }
         Ok(None)
     }

@@ -2,15 +2,21 @@
 
 use super::stamps::{self, Harvest, ScanProgress};
 use super::{Error, Owner, Part, Place, Queue, Recording};
-use crate::correlate::{self, ClockSlot, GivenOffset, Patch, Solution, Summary};
+use crate::correlate::{self, ClockSlot, Config, GivenOffset, Outcome, Patch, Solution, Stamp, Summary};
 use crate::packet::{Damage, Fault, find_psb};
 use crate::room::{Room, bytes_for};
 
 /// All that the solver can use: one for each clock of each vCPU.
 const MAX_CLOCKS: usize = u16::MAX as usize;
 
-/// The quick scan makes do with this many, since filling the large table would show in its time.
+/// This many are tried first, since filling the large table would show in the time.
 const USUAL_CLOCKS: usize = 1 << 11;
+
+/// Beside solving this many stamps, it does not.
+const MANY_STAMPS: usize = 1 << 18;
+
+/// A stamp can add an entry for its vCPU's clock, and one for its line of the report.
+const ENTRIES_PER_STAMP: usize = 2;
 
 /// Below this size, walking every packet takes no time that anyone would notice.
 const ALWAYS_VERIFY_BELOW: u64 = 16 << 20;
@@ -56,18 +62,16 @@ impl<'a> Correlated<'a> {
         // Asking for the damage changes nothing else, so solving always starts from the quick scan.
         recording.config.verify = false;
         let (jobs, mut found) = (stamps::lend_jobs(recording.end, room)?, Harvest::default());
-        let mut most_clocks = USUAL_CLOCKS;
-        let solution = loop {
+        let mut clocks: &'a mut [ClockSlot] = &mut [];
+        let outcome = loop {
             found.gather(&recording, true, jobs, room, &mut on_progress)?;
-            let clocks = room.lend((found.stamps.len() + given.len()).min(most_clocks), ClockSlot::EMPTY)?;
-            let stamps = core::mem::take(&mut found.stamps).into_slice();
-            let solution = correlate::solve(&recording.config, given, stamps, clocks);
-            let Summary { wants_verify, table_full, .. } = solution.summary();
-            if recording.config.verify || !(wants_verify || table_full || found.damage_count > 0) {
-                break solution;
+            let outcome = solve(&recording.config, given, &mut found.stamps, &mut clocks, room)?;
+            if recording.config.verify || !(outcome.summary.wants_verify || found.damage_count > 0) {
+                break outcome;
             }
-            (recording.config.verify, most_clocks) = (true, MAX_CLOCKS);
+            recording.config.verify = true;
         };
+        let solution = outcome.with(core::mem::take(&mut found.stamps).into_slice(), clocks);
         let timing = &mut recording.config.timing;
         let Summary { learned_ratio, ratio_is_refuted, .. } = solution.summary();
         timing.tsc_ctc = learned_ratio.or(timing.tsc_ctc.filter(|_| !ratio_is_refuted));
@@ -147,7 +151,38 @@ impl<'a> Correlated<'a> {
     }
 }
 
+/// Solves with a table of clocks that grows once if it must. The table serves again for the next scan.
+fn solve<'a>(
+    config: &Config,
+    given: &[GivenOffset],
+    stamps: &mut [Stamp],
+    clocks: &mut &'a mut [ClockSlot],
+    room: &impl Room<'a>,
+) -> Result<Outcome, Error> {
+    let [usual, largest] = table_lens(stamps.len() + given.len());
+    if clocks.is_empty() {
+        *clocks = room.lend(usual, ClockSlot::EMPTY)?;
+    }
+    if clocks.len() <= USUAL_CLOCKS && largest > USUAL_CLOCKS {
+        if let Some(outcome) = correlate::solve_unless_full(config, given, stamps, clocks) {
+            return Ok(outcome);
+        }
+        *clocks = room.lend(largest, ClockSlot::EMPTY)?;
+    }
+    if clocks.len() < MAX_CLOCKS {
+        return Ok(correlate::solve(config, given, stamps, clocks).into_outcome());
+    }
+    correlate::solve_unless_full(config, given, stamps, clocks).ok_or(Error::TooManyClocks(MAX_CLOCKS))
+}
+
+/// The first and the largest table of clocks, for so many stamps and given offsets together.
+fn table_lens(count: usize) -> [usize; 2] {
+    let largest = count.saturating_mul(ENTRIES_PER_STAMP).min(MAX_CLOCKS);
+    [if count < MANY_STAMPS { largest.min(USUAL_CLOCKS) } else { largest }, largest]
+}
+
 /// The most room that the tables of clocks take, for so many stamps and given offsets together.
 pub(super) fn bytes_for_clocks(count: usize) -> usize {
-    bytes_for::<ClockSlot>(count.min(USUAL_CLOCKS)) + bytes_for::<ClockSlot>(count.min(MAX_CLOCKS))
+    let [_, largest] = table_lens(count);
+    bytes_for::<ClockSlot>(largest.min(USUAL_CLOCKS)) + bytes_for::<ClockSlot>(largest)
 }

@@ -29,6 +29,8 @@ pub enum Error {
     TooManyStamps(usize),
     /// A long stretch of it has more than one timestamp in so many bytes, which no CPU sends.
     StampsTooDense(usize),
+    /// Its vCPUs have more clocks than this limit.
+    TooManyClocks(usize),
     /// The room ran out.
     NoRoom,
 }
@@ -49,6 +51,7 @@ impl fmt::Display for Error {
             Self::TooManyBuffers(limit) => write!(f, "more than {limit} buffers of trace"),
             Self::TooManyStamps(limit) => write!(f, "more than {limit} timestamps"),
             Self::StampsTooDense(bytes) => write!(f, "more than one timestamp in every {bytes} bytes"),
+            Self::TooManyClocks(limit) => write!(f, "more than {limit} guest clocks"),
             Self::NoRoom => NoRoom.fmt(f),
         }
     }

@@ -47,6 +47,7 @@ impl Refusal {
             Error::TooManyStamps(_) | Error::StampsTooDense(_) => {
                 unsupported(c"the trace has more timestamps than the limit")
             }
+            Error::TooManyClocks(_) => unsupported(c"the trace has more guest clocks than the limit"),
             Error::NoRoom => Self::new(PTCORR_E_TABLE_FULL, c"the workspace is too small"),
         }
     }

@@ -45,7 +45,7 @@ impl Input {
                 "{name} holds {error}, which is the limit; record for a shorter time, or with a \
                  longer psb_period"
             ),
-            Error::StampsTooDense(_) => {
+            Error::StampsTooDense(_) | Error::TooManyClocks(_) => {
                 anyhow!("{name} holds {error}, which is past the limit; no CPU sends such trace")
             }
             Error::NoRoom => {

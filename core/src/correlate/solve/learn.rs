@@ -14,12 +14,15 @@ use crate::packet::NO_VMCS;
 /// many of the newest of any vCPU.
 const LONE_POINTS: usize = 6;
 
+/// Real clocks show more than once. Where new ones outnumber their repeats by this many, searching is in vain.
+const MOST_UNCONFIRMED: usize = 2048;
+
 /// Without TMAs, a vCPU that would need more offsets than this is tried for a scaled clock.
 const OFFSETS_BEFORE_SCALING: usize = 2;
 
 /// Puts each pinned stamp on the clock that passes through it, or on a new one.
 pub(super) fn from_pinned(frame: &Frame, table: &mut Table<'_>, stamps: &mut [Stamp]) {
-    let mut any_line = false;
+    let (mut any_line, mut unconfirmed) = (false, 0_usize);
     let is_new = |stamp: &&mut Stamp| stamp.clock == NONE && (stamp.is_guests() || stamp.is_open());
     for stamp in stamps.iter_mut().filter(is_new).filter(|stamp| frame.is_pinned(stamp)) {
         let (point, range) =
@@ -29,8 +32,15 @@ pub(super) fn from_pinned(frame: &Frame, table: &mut Table<'_>, stamps: &mut [St
             table.own(stamp.vmcs()).map(|own| own.clock).find(|own| table.clock(*own).is_some_and(passes));
         let index = own
             .or_else(|| table.search().find(|(_, clock)| passes(clock)).map(|(index, _)| index))
-            .or_else(|| join_lone_points(frame, table, stamp.vmcs(), |_| Some(point)))
-            .or_else(|| table.add_clock(Basis::Phase, range));
+            .or_else(|| join_lone_points(frame, table, stamp.vmcs(), |_| Some(point)));
+        unconfirmed = if index.is_some() { unconfirmed.saturating_sub(1) } else { unconfirmed + 1 };
+        if unconfirmed > MOST_UNCONFIRMED {
+            table.afford(usize::MAX);
+        }
+        let index = index.or_else(|| table.add_clock(Basis::Phase, range));
+        if table.has_given_up() {
+            return;
+        }
         let Some((index, clock)) = index.and_then(|index| Some((index, table.clock_mut(index)?))) else {
             continue;
         };
@@ -76,6 +86,9 @@ fn join_lone_points(
     vmcs: u64,
     third: impl Fn(Line) -> Option<Point>,
 ) -> Option<u16> {
+    if table.is_spent() {
+        return None;
+    }
     let own = table.own(vmcs).map(|own| own.clock).take(LONE_POINTS);
     let mut lone = heapless::Vec::<(u16, Point), { 2 * LONE_POINTS }>::new();
     for index in own.chain((0..table.clock_count()).rev().take(LONE_POINTS)) {

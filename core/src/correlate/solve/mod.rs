@@ -28,6 +28,7 @@ mod table;
 mod turns;
 
 pub use given::Contradiction;
+pub(crate) use solution::Outcome;
 pub use solution::{Solution, Summary};
 pub use stamp::Stamp;
 pub use stretch::{Certainty, Stretch};
@@ -50,27 +51,51 @@ pub fn solve<'a>(
     stamps: &'a mut [Stamp],
     clocks: &'a mut [ClockSlot],
 ) -> Solution<'a> {
+    let mut table = Table::new(clocks, stamps.len(), false);
     let mut frame = survey::survey(config, stamps);
-    let mut table = Table::new(clocks, stamps.len());
-    if !prove(&mut frame, &mut table, given, stamps, true) {
-        prove(&mut frame, &mut table, given, stamps, false);
-    }
-    estimate::from_brackets(&frame, &mut table, stamps);
-    let refuted = given::find_contradiction(&mut table).filter(|_| !config.trust_offsets);
-    if estimate::take_guessed_phases(&mut frame, stamps) {
-        bound::bound(&frame, stamps, frame.has_all_mtcs);
-        settle(&frame, &mut table, stamps);
-        assign::assign(&frame, &mut table, stamps, true);
-    }
-    if config.trust_offsets {
-        given::impose(&frame, &mut table, stamps);
-    }
-    conclude::conclude(config, &frame, &mut table, stamps, refuted).with(stamps, clocks)
+    prove(&mut frame, &mut table, given, stamps);
+    finish(config, frame, &mut table, stamps).with(stamps, clocks)
 }
 
-/// Gives their times to the stamps that can be proven. With `presume`, a stamp that looks like the host's is
-/// taken for that, and the result says whether that held up.
-fn prove(
+/// As [`solve`], but it gives up as soon as the table is full. It may then be run on the same stamps again.
+#[cfg(feature = "perf-data")]
+pub(crate) fn solve_unless_full(
+    config: &Config,
+    given: &[GivenOffset],
+    stamps: &mut [Stamp],
+    clocks: &mut [ClockSlot],
+) -> Option<Outcome> {
+    let mut table = Table::new(clocks, stamps.len(), true);
+    let mut frame = survey::survey(config, stamps);
+    prove(&mut frame, &mut table, given, stamps);
+    let outcome = (!table.has_given_up()).then(|| finish(config, frame, &mut table, stamps));
+    outcome.filter(|_| !table.has_given_up())
+}
+
+/// Steps 2 to 5: gives their times to the stamps that can be proven.
+fn prove(frame: &mut Frame, table: &mut Table<'_>, given: &[GivenOffset], stamps: &mut [Stamp]) {
+    if !attempt(frame, table, given, stamps, true) {
+        attempt(frame, table, given, stamps, false);
+    }
+}
+
+/// Steps 6 and 7.
+fn finish(config: &Config, mut frame: Frame, table: &mut Table<'_>, stamps: &mut [Stamp]) -> Outcome {
+    estimate::from_brackets(&frame, table, stamps);
+    let refuted = given::find_contradiction(table).filter(|_| !config.trust_offsets);
+    if estimate::take_guessed_phases(&mut frame, stamps) {
+        bound::bound(&frame, stamps, frame.has_all_mtcs);
+        settle(&frame, table, stamps);
+        assign::assign(&frame, table, stamps, true);
+    }
+    if config.trust_offsets {
+        given::impose(&frame, table, stamps);
+    }
+    conclude::conclude(config, &frame, table, stamps, refuted)
+}
+
+/// With `presume`, a stamp that looks like the host's is taken for that. Says whether that held up.
+fn attempt(
     frame: &mut Frame,
     table: &mut Table<'_>,
     given: &[GivenOffset],
@@ -93,14 +118,17 @@ fn prove(
         assign::assign(frame, table, stamps, true);
         learn::from_the_rest(frame, table, stamps);
     }
-    !presume || anchor::presumption_holds(frame, table, stamps)
+    !presume || table.has_given_up() || anchor::presumption_holds(frame, table, stamps)
 }
 
 /// Learns, assigns and bounds in turn, for as long as a stamp is unsolved and a round may change that.
-/// Says whether none is left.
+/// Says whether nothing is left to do.
 fn settle(frame: &Frame, table: &mut Table<'_>, stamps: &mut [Stamp]) -> bool {
     for round in 0..MAX_ROUNDS {
         learn::from_pinned(frame, table, stamps);
+        if table.has_given_up() {
+            return true;
+        }
         let assigned = assign::assign(frame, table, stamps, false);
         if assigned.unsolved == 0 {
             return true;

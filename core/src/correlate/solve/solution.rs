@@ -59,8 +59,8 @@ impl Summary {
 
 /// A solution without the tables that it borrows.
 #[derive(Clone, Copy, Debug)]
-pub(in crate::correlate) struct Outcome {
-    pub(in crate::correlate) summary: Summary,
+pub(crate) struct Outcome {
+    pub(crate) summary: Summary,
     pub(super) contradiction: Option<Contradiction>,
     pub(super) origin: u64,
     /// How many slots hold a line of the report.
@@ -70,7 +70,7 @@ pub(in crate::correlate) struct Outcome {
 }
 
 impl Outcome {
-    pub(in crate::correlate) fn with<'a>(self, stamps: &'a [Stamp], slots: &'a [ClockSlot]) -> Solution<'a> {
+    pub(crate) fn with<'a>(self, stamps: &'a [Stamp], slots: &'a [ClockSlot]) -> Solution<'a> {
         Solution { outcome: self, stamps, slots }
     }
 }
@@ -142,7 +142,6 @@ impl<'a> Solution<'a> {
 
     /// Answers for each TSC packet from this position on, in order, given its payload's position and value.
     #[cfg(feature = "vmx")]
-    #[allow(dead_code)]
     pub(crate) fn host_stamps(&self, from: u64) -> impl FnMut(u64, u64) -> HostStamp + use<'a> {
         let first = self.stamps.partition_point(|stamp| stamp.position() < from);
         let (mut rest, origin) =
@@ -190,7 +189,7 @@ impl<'a> Solution<'a> {
             .filter_map(move |patch| patch.within(&range))
     }
 
-    pub(in crate::correlate) const fn into_outcome(self) -> Outcome {
+    pub(crate) const fn into_outcome(self) -> Outcome {
         self.outcome
     }
 }

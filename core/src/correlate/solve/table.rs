@@ -125,10 +125,12 @@ pub(super) struct Table<'a> {
     allowance: usize,
     budget: Cell<usize>,
     is_full: bool,
+    /// The caller has no use for what a full table gives.
+    gives_up: bool,
 }
 
 impl<'a> Table<'a> {
-    pub(super) fn new(slots: &'a mut [ClockSlot], stamps: usize) -> Self {
+    pub(super) fn new(slots: &'a mut [ClockSlot], stamps: usize, gives_up: bool) -> Self {
         let len = slots.len().min(NONE.into());
         Self {
             slots: slots.get_mut(..len).unwrap_or_default(),
@@ -138,6 +140,7 @@ impl<'a> Table<'a> {
             allowance: stamps.saturating_mul(BUDGET_PER_STAMP).saturating_add(BASE_BUDGET),
             budget: Cell::new(0),
             is_full: false,
+            gives_up,
         }
     }
 
@@ -164,6 +167,10 @@ impl<'a> Table<'a> {
     /// Whether something found no room, or was not looked for.
     pub(super) fn is_full(&self) -> bool {
         self.is_full || self.is_spent()
+    }
+
+    pub(super) const fn has_given_up(&self) -> bool {
+        self.gives_up && self.is_full
     }
 
     /// Whether searches now miss entries.
