@@ -91,7 +91,9 @@ static uint64_t report(const ptcorr_recording *recording, bool dry_run)
         fprintf(stderr, "VMCS: %#" PRIx64 "  TSC Offset 0x%" PRIx64, stretch->vmcs, stretch->offset);
         if (stretch->multiplier != PTCORR_UNSCALED)
             fprintf(stderr, "  # multiplier %#" PRIx64, stretch->multiplier);
-        fputs(stretch->certainty == PTCORR_CLOCK_BOUNDED ? "  # an estimate\n" : "\n", stderr);
+        bool proven = stretch->certainty != PTCORR_CLOCK_BOUNDED && stretch->certainty != PTCORR_CLOCK_ESTIMATED &&
+                      stretch->flags & PTCORR_STRETCH_RATE_PROVEN;
+        fputs(proven ? "\n" : "  # an estimate\n", stderr);
     }
     free(stretches);
 
@@ -99,6 +101,9 @@ static uint64_t report(const ptcorr_recording *recording, bool dry_run)
     ptcorr_recording_get_summary(recording, &summary, sizeof summary);
     if (summary.flags & PTCORR_RECORDING_INCOMPLETE)
         fputs("# ptcorr: the file is cut short; `ptcorr info FILE` says what it lacks\n", stderr);
+    if (summary.flags & PTCORR_RECORDING_ABSENT_VMCS)
+        fputs("# ptcorr: a given VMCS is not in the trace; `ptcorr correlate FILE --offsets OFFSETS` names it\n",
+              stderr);
     fprintf(stderr, "# ptcorr: %" PRIu64 " guest timestamps %s, %" PRIu64 " unsolved%s\n", summary.rewritten,
             dry_run ? "to rewrite" : "rewritten", summary.unsolved,
             summary.unsolved ? "; `ptcorr correlate FILE` says whose" : "");

@@ -55,7 +55,7 @@ pub(crate) struct CorrelationArgs {
 /// What a perf.data says of itself, and a raw stream cannot.
 #[derive(clap::Args, Clone, Default)]
 pub(crate) struct TimingArgs {
-    /// For a raw stream: TSC ticks per crystal tick, EBX/EAX of CPUID leaf 15h
+    /// For a raw stream: TSC ticks per crystal tick, EBX/EAX of CPUID leaf 15h [default: learned]
     #[arg(long, value_name = "N/D", value_parser = parse_ratio)]
     pub(crate) tsc_ctc: Option<Ratio>,
     /// For a raw stream: the mtc_period that it was recorded with

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use ptcorr_core::recording::Correlated;
-use ptcorr_hosted::correlation::{Options, edits};
+use ptcorr_hosted::correlation::Options;
 use ptcorr_hosted::input::Input;
 use ptcorr_hosted::output::{InPlace, PatchedCopy, Start};
 
@@ -76,7 +76,7 @@ fn copy(args: &Args, output: Option<&Path>) -> Result<(CorrelationReport, Outcom
     let report = CorrelationReport::new(&input, &correlated, output)?;
     if let Some(copy) = copy {
         let bar = progress::bar("Writing", input.size());
-        copy.write(&input, &edits(&correlated), |bytes| bar.inc(bytes))?;
+        copy.write(&input, &input.edits(&correlated)?, |bytes| bar.inc(bytes))?;
     }
     Ok((report, Outcome::of_correlated(&correlated)))
 }
@@ -90,8 +90,7 @@ pub(super) fn in_place<T>(
     let run = InPlace::begin(path, if options.offsets.is_empty() { Start::AsItIs } else { Start::Original })?;
     let input = run.input();
     let correlated = input.correlate(options)?;
-    input.require_rewritable(&correlated.recording)?;
-    let (description, edits) = (describe(input, &correlated)?, edits(&correlated));
+    let (edits, description) = (input.edits(&correlated)?, describe(input, &correlated)?);
     let (outcome, bar) = (Outcome::of_correlated(&correlated), progress::bar("Writing", input.size()));
     Ok((description, outcome, run.apply(&edits, |bytes| bar.inc(bytes))?))
 }

@@ -1,12 +1,13 @@
 //! `ptcorr inject`: perf's flags and perf's output, for scripts that were written for perf.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use ptcorr_core::correlate::Certainty;
 use ptcorr_core::recording::Correlated;
+use ptcorr_hosted::correlation::clock_notes;
 use ptcorr_hosted::input::{Input, blind_spots};
 use ptcorr_hosted::text::{counted, shown};
 
@@ -65,29 +66,31 @@ pub(crate) fn run(args: &Args) -> Result<Outcome> {
 
 /// perf's lines, then comments on what they cannot express; `--offsets` reads it all.
 fn lines(input: &Input, correlated: &Correlated<'_>) -> Vec<String> {
-    let stretches = correlated.solution.stretches();
-    let clocks: BTreeSet<(u64, u64, bool, bool)> = stretches
-        .filter_map(|stretch| {
-            let clock = stretch.clock?;
-            Some((stretch.vmcs?, clock.offset(), clock.is_scaled(), stretch.certainty == Certainty::Bounded))
-        })
-        .collect();
+    // For each vCPU and clock: whether it is scaled, and whether any stamp proves it.
+    let mut clocks: BTreeMap<(u64, u64, u64), (bool, bool)> = BTreeMap::new();
+    for stretch in correlated.solution.stretches() {
+        let Some((vmcs, clock)) = stretch.vmcs.zip(stretch.clock) else { continue };
+        let key = (vmcs, clock.offset(), clock.multiplier());
+        clocks.entry(key).or_insert((clock.is_scaled(), false)).1 |=
+            stretch.rate_is_proven && !matches!(stretch.certainty, Certainty::Bounded | Certainty::Estimated);
+    }
     let clocks: Vec<_> = clocks.into_iter().collect();
     let mut lines = Vec::new();
-    for vcpu in clocks.chunk_by(|one, other| one.0 == other.0) {
-        let (vmcs, offset, scaled, bounded) = vcpu[0];
-        if vcpu.len() > 1 || scaled {
+    for vcpu in clocks.chunk_by(|(one, _), (other, _)| one.0 == other.0) {
+        let ((vmcs, offset, _), (is_scaled, is_proven)) = vcpu[0];
+        if vcpu.len() > 1 || is_scaled {
             lines.push(format!(
                 "# VMCS {vmcs:#x} has a scaled or changing clock; `ptcorr correlate` shows it"
             ));
         } else {
             lines.push(format!("VMCS: {vmcs:#x}  TSC Offset {offset:#x}"));
-            lines.extend(bounded.then(|| format!("# the offset of VMCS {vmcs:#x} is an estimate")));
+            lines.extend((!is_proven).then(|| format!("# the offset of VMCS {vmcs:#x} is an estimate")));
         }
     }
     let unsolved = correlated.summary().unsolved;
     lines.extend((unsolved > 0).then(|| format!("# {} could not be solved", counted(unsolved, "stamp"))));
-    let missing = input.missing(&correlated.recording).into_iter().chain(blind_spots(&correlated.recording));
-    lines.extend(missing.map(|missing| format!("# {missing}")));
+    let recording = &correlated.recording;
+    let notes = [input.missing(recording), blind_spots(recording), clock_notes(correlated)].concat();
+    lines.extend(notes.iter().map(|note| format!("# {note}")));
     lines
 }

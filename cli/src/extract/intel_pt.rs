@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use ptcorr_core::packet::{Decoder, PSB, find_psb, rfind_psb};
 use ptcorr_core::recording::Recording;
-use ptcorr_hosted::correlation::Options;
+use ptcorr_hosted::correlation::{Options, clock_notes};
 use ptcorr_hosted::input::{Input, blind_spots};
 use ptcorr_hosted::output::OutputFolder;
 
@@ -45,7 +45,7 @@ pub(super) fn from_recording<'a>(
          larger snapshot or a smaller psb_period",
         input.name()
     );
-    extraction.notes = blind_spots(&correlated.recording);
+    extraction.notes = [blind_spots(&correlated.recording), clock_notes(&correlated)].concat();
     Ok(extraction)
 }
 

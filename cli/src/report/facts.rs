@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use ptcorr_core::correlate::{Certainty, GuestClock, Stretch};
 use ptcorr_core::guests::Member;
-use ptcorr_core::recording::{DamageAt, Owner, Place, Recording};
+use ptcorr_core::recording::{Correlated, DamageAt, Owner, Place};
 use ptcorr_hosted::input::Input;
 use ptcorr_hosted::text::{Hex, json_path};
 use serde::{Serialize, Serializer};
@@ -25,6 +25,9 @@ pub(super) struct StretchFacts {
     pub(super) multiplier: Hex,
     #[serde(serialize_with = "certainty_key")]
     pub(super) certainty: Certainty,
+    /// The clock came with the recording, and not from `--offsets`.
+    pub(super) recorded: bool,
+    pub(super) rate_is_proven: bool,
     pub(super) interval: Option<[Hex; 2]>,
     pub(super) first_tsc: Hex,
     pub(super) last_tsc: Hex,
@@ -42,6 +45,7 @@ pub(super) struct StampCounts {
     pub(super) unsolved: u64,
     pub(super) host: u64,
     pub(super) estimated: u64,
+    pub(super) assumed: u64,
 }
 
 #[derive(Serialize)]
@@ -61,6 +65,16 @@ pub(super) struct DamageFacts {
 }
 
 impl StretchFacts {
+    /// Whether its clock is the guest's own, and so good outside this recording's stamps.
+    pub(super) fn is_guests_own(&self) -> bool {
+        match self.certainty {
+            Certainty::Confirmed | Certainty::Given => true,
+            // An earlier run leaves 0 where the guest's offset was.
+            Certainty::Exact => self.rate_is_proven && self.clock.offset() != 0,
+            _ => false,
+        }
+    }
+
     /// The guest's rate as a multiple of the host's.
     pub(super) fn rate(&self) -> f64 {
         self.clock.multiplier() as f64 / GuestClock::UNSCALED as f64
@@ -68,31 +82,39 @@ impl StretchFacts {
 }
 
 fn certainty_key<S: Serializer>(certainty: &Certainty, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(match certainty {
+    serializer.serialize_str(certainty_name(*certainty))
+}
+
+fn certainty_name(certainty: Certainty) -> &'static str {
+    match certainty {
         Certainty::Exact => "exact",
         Certainty::Confirmed => "confirmed",
         Certainty::Given => "given",
-        _ => "bounded",
-    })
+        Certainty::Bounded => "bounded",
+        _ => "estimated",
+    }
 }
 
 /// `members` are those of one VM, and so not empty.
-pub(super) fn vm_facts(recording: &Recording<'_>, members: &[Member]) -> VmFacts {
+pub(super) fn vm_facts(correlated: &Correlated<'_>, members: &[Member]) -> VmFacts {
+    let recording = &correlated.recording;
     let mut rows: Vec<StretchFacts> = Vec::new();
     let (mut row_of, mut visits) = (HashMap::new(), HashMap::new());
     for Member { stretch, .. } in members {
-        let Some(facts) = stretch_facts(stretch) else { continue };
+        let Some(facts) = stretch_facts(stretch, correlated.is_recorded(stretch)) else { continue };
+        let kind = (stretch.clock, certainty_name(stretch.certainty));
         // A vCPU that goes back to a clock starts a new stretch. Stamps with no vCPU join the first.
-        let visit = stretch.vmcs.map_or(1, |vmcs| {
-            *visits.entry((vmcs, stretch.clock)).and_modify(|count| *count += 1).or_insert(1)
-        });
-        let index = *row_of.entry((stretch.clock, stretch.interval, visit)).or_insert(rows.len());
+        let visit = stretch
+            .vmcs
+            .map_or(1, |vmcs| *visits.entry((vmcs, kind)).and_modify(|count| *count += 1).or_insert(1));
+        let index = *row_of.entry((kind, stretch.interval, visit)).or_insert(rows.len());
         match rows.get_mut(index) {
             Some(row) => {
                 row.vcpus.extend(facts.vcpus);
                 row.first_tsc = row.first_tsc.min(facts.first_tsc);
                 row.last_tsc = row.last_tsc.max(facts.last_tsc);
                 row.stamps += facts.stamps;
+                row.rate_is_proven |= facts.rate_is_proven;
             }
             None => rows.push(facts),
         }
@@ -106,13 +128,15 @@ pub(super) fn vm_facts(recording: &Recording<'_>, members: &[Member]) -> VmFacts
     VmFacts { vm: members[0].vm, pid: members[0].pid, vcpus, stretches: rows }
 }
 
-fn stretch_facts(stretch: &Stretch) -> Option<StretchFacts> {
+fn stretch_facts(stretch: &Stretch, recorded: bool) -> Option<StretchFacts> {
     let (clock, (first, last)) = stretch.clock.zip(stretch.span)?;
     Some(StretchFacts {
         vcpus: stretch.vmcs.map(Hex).into_iter().collect(),
         offset: Hex(clock.offset()),
         multiplier: Hex(clock.multiplier()),
         certainty: stretch.certainty,
+        recorded,
+        rate_is_proven: stretch.rate_is_proven,
         interval: stretch.interval.map(|(least, greatest)| [Hex(least), Hex(greatest)]),
         first_tsc: Hex(first),
         last_tsc: Hex(last),

@@ -9,9 +9,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use indicatif::BinaryBytes;
+use ptcorr_core::clock::Ratio;
 use ptcorr_core::correlate::Certainty;
 use ptcorr_core::recording::{Correlated, Owner, Recording};
+use ptcorr_hosted::correlation::clock_notes;
 use ptcorr_hosted::input::{Input, blind_spots};
+use ptcorr_hosted::saved::SavedVms;
 use ptcorr_hosted::text::{Hex, counted, json_path};
 use serde::{Serialize, Serializer};
 
@@ -32,6 +35,8 @@ pub(crate) struct CorrelationReport {
     stamps: StampCounts,
     unsolved: Vec<Unsolved>,
     mended_tmas: u64,
+    steps_back: u64,
+    learned_tsc_ctc: Option<(u32, u32)>,
     verified: bool,
     damage_count: u64,
     damage: Vec<DamageFacts>,
@@ -41,6 +46,8 @@ pub(crate) struct CorrelationReport {
     title: String,
     #[serde(skip)]
     is_in_place: bool,
+    #[serde(skip)]
+    has_offsets: bool,
     /// Some of what ran is not in the trace.
     #[serde(skip)]
     has_blind_spots: bool,
@@ -50,11 +57,19 @@ impl CorrelationReport {
     /// `output` is where the corrected trace goes, if anywhere.
     pub(crate) fn new(input: &Input, correlated: &Correlated<'_>, output: Option<&Path>) -> Result<Self> {
         let (recording, summary) = (&correlated.recording, correlated.summary());
-        let vms: Vec<VmFacts> = input.roster(correlated)?.vms().map(|vm| vm_facts(recording, vm)).collect();
+        let vms: Vec<VmFacts> = input.roster(correlated)?.vms().map(|vm| vm_facts(correlated, vm)).collect();
         let steps = vms.iter().filter(|_| recording.data.is_some() && summary.rewritten > 0);
         let stretches: Vec<_> = correlated.solution.stretches().collect();
         let unsolved = stretches.iter().filter(|stretch| stretch.certainty == Certainty::Unknown);
         let blind_spots = blind_spots(recording);
+        let has_blind_spots = !blind_spots.is_empty();
+        let notes = [
+            input.missing(recording),
+            blind_spots,
+            Vec::from_iter(SavedVms::of(input).err().map(|error| format!("{error:#}"))),
+            clock_notes(correlated),
+            notes::on_certainty(correlated, &stretches),
+        ];
         Ok(Self {
             input: if input.path() == "-" { input.name() } else { json_path(input.path()) },
             output: output.map(Path::to_owned),
@@ -67,7 +82,10 @@ impl CorrelationReport {
                 unsolved: summary.unsolved,
                 host: summary.host,
                 estimated: summary.estimated,
+                assumed: summary.assumed,
             },
+            steps_back: summary.steps_back,
+            learned_tsc_ctc: summary.learned_ratio.map(Ratio::terms),
             unsolved: unsolved
                 .map(|stretch| Unsolved { vmcs: stretch.vmcs.map(Hex), stamps: stretch.stamps })
                 .collect(),
@@ -78,8 +96,9 @@ impl CorrelationReport {
             next_steps: steps.filter_map(|vm| guest_data_command(vm, output)).collect(),
             title: format!("{}: {}", input.name(), contents(recording)),
             is_in_place: output == Some(input.path()),
-            has_blind_spots: !blind_spots.is_empty(),
-            notes: [input.missing(recording), blind_spots, notes::on_clocks(correlated, &stretches)].concat(),
+            has_offsets: !correlated.given.is_empty(),
+            has_blind_spots,
+            notes: notes.concat(),
             vms,
         })
     }

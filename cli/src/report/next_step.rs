@@ -2,26 +2,23 @@
 
 use std::path::{Path, PathBuf};
 
-use ptcorr_core::correlate::Certainty;
-use ptcorr_hosted::text::{Hex, shown};
+use ptcorr_hosted::text::shown;
 
 use super::facts::VmFacts;
 
-/// perf takes one clock for a VM, so this names the one with the most stamps.
+/// perf takes one clock for a VM, so this names the proven one with the most stamps.
 pub(super) fn guest_data_command(vm: &VmFacts, corrected: Option<&Path>) -> Option<String> {
-    let row = vm.stretches.iter().max_by_key(|row| row.stamps)?;
-    let is_guests_own = match row.certainty {
-        Certainty::Confirmed | Certainty::Given => true,
-        // An earlier run leaves 0 where the guest's offset was.
-        Certainty::Exact => row.clock.offset() != 0,
-        _ => false,
+    let row = vm.stretches.iter().max_by_key(|row| (row.is_guests_own(), row.stamps))?;
+    let clock = match (row.is_guests_own(), row.clock.is_scaled()) {
+        (true, false) => row.offset.to_string(),
+        (true, true) => format!("{},{}", row.offset, row.rate()),
+        (false, false) => "OFFSET".to_owned(),
+        (false, true) => "OFFSET,RATE".to_owned(),
     };
-    let offset = if is_guests_own { Hex(row.clock.offset()).to_string() } else { "OFFSET".to_owned() };
     let pid = vm.pid.map_or_else(|| "PID".to_owned(), |pid| pid.to_string());
-    let scale = if row.clock.is_scaled() { format!(",{}", row.rate()) } else { String::new() };
     let corrected = corrected.unwrap_or(Path::new("OUT"));
     let merged = shown(&unused_name(vm.vm, corrected)?);
-    Some(format!("perf inject -i {} --guest-data=FILE,{pid},{offset}{scale} -o {merged}", shown(corrected)))
+    Some(format!("perf inject -i {} --guest-data=FILE,{pid},{clock} -o {merged}", shown(corrected)))
 }
 
 /// perf empties its output before it reads, so that must be no file of the user's, nor the one to be written.

@@ -27,20 +27,19 @@ impl CorrelationReport {
     fn write_counts(&self, out: &mut impl Write) -> io::Result<()> {
         let stamps = &self.stamps;
         write!(out, "\nStamps: {} rewritten", stamps.rewritten)?;
-        if stamps.estimated > 0 && stamps.rewritten > 0 {
-            write!(out, " ({} by estimate)", stamps.estimated.min(stamps.rewritten))?;
+        write!(out, ", {} left alone, {} unsolved", stamps.left_alone, stamps.unsolved)?;
+        if stamps.estimated > 0 {
+            write!(out, "; {} by estimate", stamps.estimated)?;
         }
-        writeln!(out, ", {} left alone, {} unsolved", stamps.left_alone, stamps.unsolved)?;
+        writeln!(out)?;
         list(out, &self.unsolved, MAX_LINES, |out, unsolved| {
             let vcpu =
                 unsolved.vmcs.map_or_else(|| "no known VMCS".to_owned(), |vmcs| format!("VMCS {vmcs}"));
             writeln!(out, "  {} unsolved under {vcpu}", unsolved.stamps)
         })?;
         if stamps.unsolved > 0 {
-            writeln!(
-                out,
-                "  The trace does not show whose these are or when they were made. --offsets may settle them."
-            )?;
+            let help = if self.has_offsets { "" } else { " --offsets may settle them." };
+            writeln!(out, "  The trace does not show whose these are or when they were made.{help}")?;
         }
         if self.mended_tmas > 0 {
             writeln!(out, "Erratum SKZ84: {} to mend", counted(self.mended_tmas, "spoiled TMA packet"))?;
@@ -85,7 +84,8 @@ impl CorrelationReport {
         } else if self.already_correlated {
             writeln!(out, "This trace is already correlated: every stamp is in host time.")?;
         } else if !changes && self.stamps.unsolved == 0 {
-            writeln!(out, "This trace holds no guest time.")?;
+            let is_sure = self.stamps.estimated == 0 && self.steps_back == 0;
+            writeln!(out, "This trace {} no guest time.", if is_sure { "holds" } else { "shows" })?;
         }
         match (self.output.as_deref().map(shown), self.undo_file.as_deref().map(shown)) {
             (Some(output), Some(undo)) => {
@@ -101,7 +101,17 @@ impl CorrelationReport {
         }
         writeln!(out, "\nNext, add each guest's own recording, FILE.")?;
         if self.next_steps.iter().any(|step| step.contains(",OFFSET")) {
-            writeln!(out, "The trace does not prove OFFSET: take it from tsc-offset in KVM's debugfs.")?;
+            writeln!(
+                out,
+                "The trace does not prove OFFSET or the rate: see tsc-offset and tsc-scaling-ratio in KVM's debugfs."
+            )?;
+        }
+        let is_learned = |row: &StretchFacts| row.is_guests_own() && row.certainty == Certainty::Exact;
+        if self.vms.iter().flat_map(|vm| &vm.stretches).any(is_learned) {
+            writeln!(
+                out,
+                "No trace shows a TSC's top byte: a guest's is taken to be 0, as in its first 200 days."
+            )?;
         }
         list(out, &self.next_steps, MAX_VMS, |out, step| writeln!(out, "  {step}"))
     }
@@ -132,10 +142,13 @@ fn write_vm<W: Write>(out: &mut W, vm: &VmFacts) -> io::Result<()> {
 fn certainty(row: &StretchFacts) -> String {
     match (row.interval, row.certainty) {
         (Some([least, greatest]), _) => format!("bounded to {least}..{greatest}"),
+        (None, Certainty::Confirmed) if row.recorded => "KVM's own, and confirmed exact".to_owned(),
+        (None, Certainty::Given) if row.recorded => "KVM's own, not checked against a TMA".to_owned(),
         (None, Certainty::Confirmed) => "given and confirmed exact".to_owned(),
         (None, Certainty::Given) => "given, not checked against a TMA".to_owned(),
-        (None, Certainty::Exact) => "exact".to_owned(),
-        (None, _) => "bounded".to_owned(),
+        (None, Certainty::Exact) if row.rate_is_proven => "exact".to_owned(),
+        (None, Certainty::Exact) => "exact, at a rate that is not proven".to_owned(),
+        (None, _) => "estimated".to_owned(),
     }
 }
 

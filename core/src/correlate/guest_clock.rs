@@ -83,6 +83,12 @@ impl GuestClock {
         Self { offset: ticks_between(guest_ticks, self.offset).cast_unsigned(), ..self }
     }
 
+    /// The host TSC at which the guest reads `guest`, taken to lie within 2^55 ticks of `near`.
+    #[cfg(feature = "guests")]
+    pub(crate) fn host_tsc(self, near: u64, guest: u64) -> u64 {
+        near.wrapping_add_signed(self.host_ticks(near, guest))
+    }
+
     /// The first host time at which the guest reads `guest`, in ticks after `origin`.
     pub(super) fn host_ticks(self, origin: u64, guest: u64) -> i64 {
         if !self.is_scaled() {

@@ -16,6 +16,7 @@ mod machines;
 mod mark;
 mod model;
 mod ordered;
+mod recorded_clocks;
 mod roster;
 mod sample;
 mod schedule;
@@ -33,6 +34,7 @@ pub use facts::{
 pub use holders::HostTime;
 pub use interval::Interval;
 pub use model::Guests;
+pub use recorded_clocks::ThreadClock;
 pub use roster::{Member, Roster};
 pub use schedule::Schedule;
 pub use time_spent::TimeSpent;

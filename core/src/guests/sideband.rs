@@ -7,7 +7,7 @@ use super::ordered::{SmallMap, bytes_to_sort, merge_sort};
 use super::sample::{KvmSample, OpenExit, Said, link_details};
 use super::schedule::{Loss, Schedule, ThreadChange, ThreadNote};
 use super::turns::{Occupancy, Settled};
-use crate::perf_data::{AttrFlags, Body, RecordKind, Task, TimeConv};
+use crate::perf_data::{AttrFlags, Body, File, RecordKind, Task, TimeConv};
 use crate::recording::{Entry, Owner, Recording};
 use crate::room::{List, NoRoom, Room, bytes_for};
 use crate::tracepoint::{Formats, Tracepoint, TracepointKind};
@@ -107,10 +107,27 @@ impl RecordCounts {
 
     /// The most bytes of a fixed room that [`Sideband::read`] takes.
     pub(super) fn bytes(self, recording: &Recording<'_>) -> usize {
+        self.bytes_with(recording.data.as_ref().map_or(0, |data| data.attrs.len()))
+    }
+
+    /// The same for a request of turns only, before there is room to open the recording.
+    pub(super) fn bytes_for_turns(header: &File<'_>) -> usize {
+        let samples_count = Formats::of(header).has(TracepointKind::SchedSwitch)
+            || header.events().any(|event| event.attr.flags.contains(AttrFlags::WRITE_BACKWARD));
+        let mut counts = Self::default();
+        for kind in header.records().map_while(Result::ok).map(|record| record.kind()) {
+            counts.records += usize::from(is_read(kind));
+            counts.switches += usize::from(is_read(kind) && (samples_count || kind != RecordKind::SAMPLE));
+            counts.notes += usize::from(is_note(kind));
+        }
+        counts.bytes_with(header.events().count())
+    }
+
+    fn bytes_with(self, events: usize) -> usize {
         let Self { samples, switches, notes, .. } = self;
         let threads = samples.min(MAX_VCPUS);
         let bytes = [
-            bytes_for::<Option<TracepointKind>>(recording.data.as_ref().map_or(0, |data| data.attrs.len())),
+            bytes_for::<Option<TracepointKind>>(events),
             List::<(Owner, Occupancy)>::bytes_for(self.records.min(MAX_OWNERS)),
             bytes_for::<Owner>(self.records.min(MAX_OWNERS)),
             List::<(Task, Option<u32>)>::bytes_for(threads),

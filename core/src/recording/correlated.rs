@@ -2,9 +2,12 @@
 
 use super::stamps::{self, Harvest, ScanProgress};
 use super::{Error, Owner, Part, Place, Queue, Recording};
-use crate::correlate::{self, ClockSlot, Config, GivenOffset, Outcome, Patch, Solution, Stamp, Summary};
+use crate::correlate::{
+    self, Certainty, ClockSlot, Config, GivenOffset, GuestClock, Outcome, Patch, Solution, Stamp, Stretch,
+    Summary,
+};
 use crate::packet::{Damage, Fault, find_psb};
-use crate::room::{Room, bytes_for};
+use crate::room::{NoRoom, Room, bytes_for};
 
 /// All that the solver can use: one for each clock of each vCPU.
 const MAX_CLOCKS: usize = u16::MAX as usize;
@@ -33,6 +36,22 @@ pub struct DamageAt {
     pub fault: Fault,
 }
 
+/// Why clocks that were recorded with the trace are not used.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum UnusedClocks {
+    /// There are more than this limit.
+    TooMany(usize),
+    /// The stamps fit this clock, but they also fit as they stand: an earlier run may have applied it.
+    MayBeApplied(GuestClock),
+}
+
+/// Clocks to solve with again, once the trace has shown what it can.
+#[derive(Default)]
+pub(crate) struct Proposal<'a> {
+    pub(crate) offsets: &'a [GivenOffset],
+    pub(crate) unused: Option<UnusedClocks>,
+}
+
 /// A recording with its guests' clocks solved. The recording's own bytes are as they were.
 #[derive(Clone, Debug)]
 pub struct Correlated<'a> {
@@ -42,6 +61,8 @@ pub struct Correlated<'a> {
     pub solution: Solution<'a>,
     /// The offsets that the caller gave.
     pub given: &'a [GivenOffset],
+    /// Why clocks that were recorded with the trace are not used, where they might have helped.
+    pub unused_clocks: Option<UnusedClocks>,
     /// How many bad packets were found.
     pub damage_count: u64,
     damage: &'a [Damage],
@@ -50,10 +71,21 @@ pub struct Correlated<'a> {
 impl<'a> Correlated<'a> {
     /// Scans and solves the Intel PT trace of a recording, by its `config`. Without such trace it finds no stamp.
     pub fn new(
+        recording: Recording<'a>,
+        given: &'a [GivenOffset],
+        room: &impl Room<'a>,
+        on_progress: impl FnMut(ScanProgress),
+    ) -> Result<Self, Error> {
+        Self::refined(recording, given, room, on_progress, |_, _| Ok(Proposal::default()))
+    }
+
+    /// As [`new`](Self::new), and then solves the same stamps again with the clocks that `propose` adds.
+    pub(crate) fn refined(
         mut recording: Recording<'a>,
         given: &'a [GivenOffset],
         room: &impl Room<'a>,
         mut on_progress: impl FnMut(ScanProgress),
+        propose: impl FnOnce(&Recording<'a>, &Solution<'_>) -> Result<Proposal<'a>, NoRoom>,
     ) -> Result<Self, Error> {
         if recording.check_intel_pt().is_err() {
             recording.end = 0;
@@ -63,7 +95,7 @@ impl<'a> Correlated<'a> {
         recording.config.verify = false;
         let (jobs, mut found) = (stamps::lend_jobs(recording.end, room)?, Harvest::default());
         let mut clocks: &'a mut [ClockSlot] = &mut [];
-        let outcome = loop {
+        let mut outcome = loop {
             found.gather(&recording, true, jobs, room, &mut on_progress)?;
             let outcome = solve(&recording.config, given, &mut found.stamps, &mut clocks, room)?;
             if recording.config.verify || !(outcome.summary.wants_verify || found.damage_count > 0) {
@@ -71,7 +103,23 @@ impl<'a> Correlated<'a> {
             }
             recording.config.verify = true;
         };
-        let solution = outcome.with(core::mem::take(&mut found.stamps).into_slice(), clocks);
+        let stamps = core::mem::take(&mut found.stamps).into_slice();
+
+        let Proposal { offsets, unused } = propose(&recording, &outcome.with(stamps, clocks))?;
+        if !offsets.is_empty() && outcome.with(stamps, clocks).contradiction().is_none() {
+            let mut both = given.iter().chain(offsets).copied();
+            let fill = GivenOffset::new(None, GuestClock::new(0));
+            let both = room.lend_with(given.len() + offsets.len(), |_| both.next().unwrap_or(fill))?;
+            let len = (clocks.len() + offsets.len() * ENTRIES_PER_STAMP).min(MAX_CLOCKS);
+            let larger = room.lend(len, ClockSlot::EMPTY)?;
+            let second = correlate::solve(&recording.config, both, stamps, larger);
+            if second.summary().unsolved <= outcome.summary.unsolved && second.contradiction().is_none() {
+                (outcome, clocks) = (second.into_outcome(), larger);
+            } else {
+                outcome = correlate::solve(&recording.config, given, stamps, clocks).into_outcome();
+            }
+        }
+        let solution = outcome.with(stamps, clocks);
         let timing = &mut recording.config.timing;
         let Summary { learned_ratio, ratio_is_refuted, .. } = solution.summary();
         timing.tsc_ctc = learned_ratio.or(timing.tsc_ctc.filter(|_| !ratio_is_refuted));
@@ -80,12 +128,29 @@ impl<'a> Correlated<'a> {
             found.gather(&recording, false, jobs, room, &mut on_progress)?;
         }
         let (damage_count, damage) = (found.damage_count, found.damage.into_slice());
-        Ok(Self { recording, solution, given, damage_count, damage })
+        Ok(Self { recording, solution, given, unused_clocks: unused, damage_count, damage })
     }
 
     /// The counts of stamps.
     pub const fn summary(&self) -> Summary {
         self.solution.summary()
+    }
+
+    /// Whether a stretch's clock came with the recording, and neither from the caller nor from the trace.
+    pub fn is_recorded(&self, stretch: &Stretch) -> bool {
+        matches!(stretch.certainty, Certainty::Given | Certainty::Confirmed)
+            && self.given.iter().all(|given| Some(given.clock) != stretch.clock)
+    }
+
+    /// Each VMCS that a given offset names and that no stamp has, so that the offset has no effect.
+    pub fn absent_vmcs(&self) -> impl Iterator<Item = u64> {
+        let mut last = None;
+        let named = self.given.iter().filter_map(|given| given.vmcs);
+        // The stretches are far fewer than the stamps.
+        let has_stretch = |vmcs| self.solution.stretches().any(|stretch| stretch.vmcs == Some(vmcs));
+        named
+            .filter(move |vmcs| last.replace(*vmcs) != Some(*vmcs))
+            .filter(move |vmcs| !has_stretch(*vmcs) && !self.solution.has_vmcs(*vmcs))
     }
 
     /// The first thousand bad packets.
@@ -181,8 +246,13 @@ fn table_lens(count: usize) -> [usize; 2] {
     [if count < MANY_STAMPS { largest.min(USUAL_CLOCKS) } else { largest }, largest]
 }
 
-/// The most room that the tables of clocks take, for so many stamps and given offsets together.
-pub(super) fn bytes_for_clocks(count: usize) -> usize {
+/// The most room that solving takes, for so many stamps, and given and recorded offsets.
+pub(super) fn bytes_to_solve(stamps: usize, given: usize, recorded: usize) -> usize {
+    let count = stamps.saturating_add(given);
     let [_, largest] = table_lens(count);
-    bytes_for::<ClockSlot>(largest.min(USUAL_CLOCKS)) + bytes_for::<ClockSlot>(largest)
+    let first = bytes_for::<ClockSlot>(largest.min(USUAL_CLOCKS)) + bytes_for::<ClockSlot>(largest);
+    let [_, larger] = table_lens(count.saturating_add(recorded));
+    let again =
+        bytes_for::<ClockSlot>(larger).saturating_add(bytes_for::<GivenOffset>(given.saturating_add(recorded)));
+    first.saturating_add(if recorded > 0 { again } else { 0 })
 }

@@ -16,7 +16,9 @@ mod span;
 mod stamps;
 mod survey;
 
-pub use correlated::{Correlated, DamageAt};
+#[cfg(feature = "guests")]
+pub(crate) use correlated::Proposal;
+pub use correlated::{Correlated, DamageAt, UnusedClocks};
 pub use error::{Error, NoTrace};
 pub use open::{Recording, TraceKind};
 pub use queue::{Owner, Part, Place, Queue};

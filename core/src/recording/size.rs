@@ -11,8 +11,8 @@ const STAMP_HEADERS: [u8; 2] = [0x19, 0x14];
 
 /// A size of fixed room that will do to parse, open and correlate a perf.data that is one file.
 ///
-/// It walks every packet. `given` is the number of given offsets.
-pub fn bytes_to_correlate(header: &File<'_>, given: usize, threads: usize) -> usize {
+/// It walks every packet. `given` and `recorded` are the most offsets of each kind.
+pub fn bytes_to_correlate(header: &File<'_>, given: usize, recorded: usize, threads: usize) -> usize {
     let samples_have_trace = header.events().any(|event| event.attr.sample_type.contains(SampleType::AUX));
     let (mut buffers, mut losses, mut ids, mut end, mut stamps) = (0_usize, 0_usize, 0, 0, 0_usize);
     for record in header.records().map_while(Result::ok) {
@@ -38,7 +38,7 @@ pub fn bytes_to_correlate(header: &File<'_>, given: usize, threads: usize) -> us
     // A quick scan that leaves doubt is followed by a second.
     let scan = stamps::bytes_for_scan(end + losses as u64, stamps, threads);
     let tables = [PerfData::bytes_for(header), Recording::bytes_for(buffers, losses, ids)];
-    let solving = [scan, scan, correlated::bytes_for_clocks(stamps.saturating_add(given))];
+    let solving = [scan, scan, correlated::bytes_to_solve(stamps, given, recorded)];
     tables.into_iter().chain(solving).fold(0, usize::saturating_add)
 }
 

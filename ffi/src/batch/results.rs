@@ -2,6 +2,7 @@
 
 use core::ffi::c_void;
 
+use ptcorr_core::clock::Ratio;
 use ptcorr_core::correlate::{Buffer, GuestClock, Stretch};
 
 use super::{callers_index, ptcorr_batch};
@@ -15,10 +16,17 @@ use crate::status::{PTCORR_ABSENT, PTCORR_E_RANGE, PTCORR_E_SIZE, ptcorr_status,
 pub const PTCORR_SUMMARY_ALREADY_CORRELATED: u64 = 1 << 0;
 /// The trace shows a VMCS or a running guest.
 pub const PTCORR_SUMMARY_SAW_GUEST: u64 = 1 << 1;
-/// The trace has TMA packets, but the configuration has no TSC:CTC ratio to read them with.
+/// The trace has TMA packets, but no TSC:CTC ratio to read them with was given or could be learned.
 pub const PTCORR_SUMMARY_NEEDS_RATIO: u64 = 1 << 2;
 /// There were more guest clocks than `max_clocks`, or than there was time to search.
 pub const PTCORR_SUMMARY_TABLE_FULL: u64 = 1 << 3;
+/// The host's stamps refute the configuration's TSC:CTC ratio, which is not used.
+pub const PTCORR_SUMMARY_RATIO_REFUTED: u64 = 1 << 4;
+
+/// The rate was given, or two stamps show it. Otherwise the clock may hold only near its stamps.
+pub const PTCORR_STRETCH_RATE_PROVEN: u64 = 1 << 0;
+/// The clock is one that KVM recorded, or one of the options' `thread_clocks`.
+pub const PTCORR_STRETCH_RECORDED: u64 = 1 << 1;
 
 /// Counts for a whole recording. A stamp that snapshots repeat counts once.
 #[repr(C)]
@@ -38,6 +46,14 @@ pub struct ptcorr_summary {
     pub estimated: u64,
     /// TMA packets that erratum SKZ84 spoiled, and that get replaced.
     pub mended_tmas: u64,
+    /// Of the estimates, those left as they stand: they look like the host's, but may be a guest's.
+    pub assumed: u64,
+    /// How often the host's time steps back, as where a ring was saved without rotating it.
+    pub steps_back: u64,
+    /// With `learned_ctc_ticks`, the TSC:CTC that the host's stamps show, if none or another was given; else 0.
+    pub learned_tsc_ticks: u64,
+    /// The ratio's denominator.
+    pub learned_ctc_ticks: u64,
 }
 
 // SAFETY: integers of one size.
@@ -53,7 +69,7 @@ pub struct ptcorr_stretch {
     pub certainty: u64,
     /// The vCPU, or `PTCORR_ANY_VMCS` if the trace does not show it.
     pub vmcs: u64,
-    /// A trace shows only its low 56 bits, so a learned one is sign-extended from those.
+    /// A trace shows only its low 56 bits. A learned one takes the guest's TSC to be below 2^56, or near the host's.
     pub offset: u64,
     /// With 48 fraction bits. 0 if there is no clock: the stamps are unsolved, or only their TMAs solved them.
     pub multiplier: u64,
@@ -67,6 +83,8 @@ pub struct ptcorr_stretch {
     pub last_tsc: u64,
     /// How many stamps it has.
     pub stamps: u64,
+    /// `PTCORR_STRETCH_*`.
+    pub flags: u64,
 }
 
 // SAFETY: integers of one size.
@@ -105,6 +123,7 @@ pub(crate) fn export_stretch(stretch: &Stretch) -> ptcorr_stretch {
         first_tsc,
         last_tsc,
         stamps: stretch.stamps,
+        flags: if stretch.rate_is_proven { PTCORR_STRETCH_RATE_PROVEN } else { 0 },
     }
 }
 
@@ -120,17 +139,23 @@ pub unsafe extern "C" fn ptcorr_batch_get_summary(
         let (batch, out) = unsafe { (state::get(batch)?, SizedOut::one(summary, summary_size)?) };
         let found = batch.solution.summary();
         let flag = |set: bool, flag: u64| u64::from(set) * flag;
+        let (tsc_ticks, ctc_ticks) = found.learned_ratio.map_or((0, 0), Ratio::terms);
         out.set(ptcorr_summary {
             flags: flag(found.is_already_correlated(), PTCORR_SUMMARY_ALREADY_CORRELATED)
                 | flag(found.saw_guest, PTCORR_SUMMARY_SAW_GUEST)
                 | flag(found.needs_ratio, PTCORR_SUMMARY_NEEDS_RATIO)
-                | flag(found.table_full, PTCORR_SUMMARY_TABLE_FULL),
+                | flag(found.table_full, PTCORR_SUMMARY_TABLE_FULL)
+                | flag(found.ratio_is_refuted, PTCORR_SUMMARY_RATIO_REFUTED),
             host: found.host,
             rewritten: found.rewritten,
             unchanged: found.unchanged,
             unsolved: found.unsolved,
             estimated: found.estimated,
             mended_tmas: found.mended_tmas,
+            assumed: found.assumed,
+            steps_back: found.steps_back,
+            learned_tsc_ticks: tsc_ticks.into(),
+            learned_ctc_ticks: ctc_ticks.into(),
         });
         Ok(())
     })

@@ -7,8 +7,9 @@ pub mod workspace;
 use core::ffi::c_char;
 
 use ptcorr_core::correlate::{GivenOffset, GuestClock};
+use ptcorr_core::guests::ThreadClock;
 use ptcorr_core::perf_data::File;
-use ptcorr_core::recording::{self, Correlated, Error, PerfData, Recording};
+use ptcorr_core::recording::{Correlated, Error, PerfData, Recording};
 use ptcorr_core::room::{Room, bytes_for};
 
 use self::refusal::Refusal;
@@ -43,6 +44,33 @@ pub(crate) unsafe fn correlated<'a>(
     unsafe { state::get(recording) }?.correlated.as_ref().ok_or(PTCORR_E_STATE)
 }
 
+/// A clock that a vCPU had at some time, as KVM's debugfs shows it and `ptcorr record` saves it.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ptcorr_thread_clock {
+    /// `sizeof(ptcorr_thread_clock)`. In an array, the first one's is the stride.
+    pub size: u32,
+    /// The thread that runs the vCPU.
+    pub tid: u32,
+    /// The TSC offset.
+    pub offset: u64,
+    /// From 1/16 to 16 times `PTCORR_UNSCALED`; 0 means that too.
+    pub multiplier: u64,
+}
+
+// SAFETY: only integers, laid out without padding.
+unsafe impl Growable for ptcorr_thread_clock {
+    const FIRST_SIZE: usize = 24;
+}
+
+impl ptcorr_thread_clock {
+    fn import(&self) -> Result<ThreadClock, ptcorr_status> {
+        let multiplier = if self.multiplier == 0 { GuestClock::UNSCALED } else { self.multiplier };
+        let clock = GuestClock::scaled(self.offset, multiplier).ok_or(PTCORR_E_RANGE)?;
+        Ok(ThreadClock { tid: self.tid, clock })
+    }
+}
+
 /// How to correlate a perf.data.
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -55,30 +83,44 @@ pub struct ptcorr_recording_options {
     pub offsets: *const ptcorr_offset,
     /// How many they are.
     pub offset_count: usize,
+    /// Clocks that were saved with the recording. Each is used where it fits, and refuses nothing.
+    pub thread_clocks: *const ptcorr_thread_clock,
+    /// How many they are.
+    pub thread_clock_count: usize,
 }
 
-// SAFETY: integers and a pointer, laid out without padding for 32 and 64 bits.
+// SAFETY: integers and pointers, laid out without padding for 32 and 64 bits.
 unsafe impl Growable for ptcorr_recording_options {
-    const FIRST_SIZE: usize = 8 + 2 * size_of::<usize>();
+    const FIRST_SIZE: usize = 8 + 4 * size_of::<usize>();
 }
 
 impl ptcorr_recording_options {
-    const DEFAULT: Self = Self { size: 0, flags: 0, offsets: core::ptr::null(), offset_count: 0 };
+    const DEFAULT: Self = Self {
+        size: 0,
+        flags: 0,
+        offsets: core::ptr::null(),
+        offset_count: 0,
+        thread_clocks: core::ptr::null(),
+        thread_clock_count: 0,
+    };
 }
 
 fn correlate(
     file: &'static [u8],
     flags: u32,
     given: &'static [GivenOffset],
+    saved: &[ThreadClock],
     room: &LentRoom,
 ) -> Result<Correlated<'static>, Error> {
     let mut recording = Recording::new(PerfData::parse(file, room)?, room)?;
     recording.config.verify = flags & PTCORR_CONFIG_VERIFY != 0;
     recording.config.trust_offsets = flags & PTCORR_CONFIG_TRUST_OFFSETS != 0;
-    Correlated::new(recording, given, room, |_| {})
+    Correlated::with_recorded_clocks(recording, given, saved, room, |_| {})
 }
 
 /// Reads a perf.data, in file or pipe form, and learns each guest's clock, as `ptcorr correlate` does.
+///
+/// Where the trace leaves a clock open, it takes those of the file's `kvm_write_tsc_offset` samples.
 ///
 /// It changes no byte; `ptcorr_recording_rewrite` does. `options` may be null.
 ///
@@ -104,32 +146,39 @@ pub unsafe extern "C" fn ptcorr_recording_correlate(
 ) -> ptcorr_status {
     status_of(|| {
         // SAFETY: the caller vouches for each pointer and for the callback.
-        let (file, options, offsets, room, needed) = unsafe {
+        let (file, options, offsets, thread_clocks, room, needed) = unsafe {
             state::clear(recording, recording_size)?;
             let options =
                 if options.is_null() { ptcorr_recording_options::DEFAULT } else { read_sized(options)? };
             let offsets = sized_array(options.offsets, options.offset_count)?;
-            (array(file, len)?, options, offsets, LentRoom::new(workspace)?, Out::new(needed)?)
+            let thread_clocks = sized_array(options.thread_clocks, options.thread_clock_count)?;
+            (array(file, len)?, options, offsets, thread_clocks, LentRoom::new(workspace)?, Out::new(needed)?)
         };
         if options.flags & !(PTCORR_CONFIG_VERIFY | PTCORR_CONFIG_TRUST_OFFSETS) != 0 {
             return Err(PTCORR_E_RANGE);
         }
-        let result = match room.lend(options.offset_count, GivenOffset::new(None, GuestClock::new(0))) {
-            Ok(given) => {
+        let (given_count, saved_count) = (options.offset_count, options.thread_clock_count);
+        let given = room.lend(given_count, GivenOffset::new(None, GuestClock::new(0)));
+        let saved = room.lend(saved_count, ThreadClock { tid: 0, clock: GuestClock::new(0) });
+        let result = match (given, saved) {
+            (Ok(given), Ok(saved)) => {
                 for (slot, offset) in given.iter_mut().zip(offsets) {
                     *slot = offset.import()?;
                 }
-                correlate(file, options.flags, given, &room)
+                for (slot, clock) in saved.iter_mut().zip(thread_clocks) {
+                    *slot = clock.import()?;
+                }
+                correlate(file, options.flags, given, saved, &room)
             }
-            Err(no_room) => Err(no_room.into()),
+            _ => Err(Error::NoRoom),
         };
         let refusal = match (&result, File::parse(file)) {
             (_, Err(error)) => Some(Refusal::of_error(Error::Header(error))),
             (Err(Error::NoRoom), Ok(header)) => {
-                let enough = recording::bytes_to_correlate(&header, options.offset_count, room.threads());
-                needed.set(
-                    room.to_ask_for(enough.saturating_add(bytes_for::<GivenOffset>(options.offset_count))),
-                );
+                let enough = Correlated::bytes_for(&header, given_count, saved_count, room.threads())
+                    .saturating_add(bytes_for::<GivenOffset>(given_count))
+                    .saturating_add(bytes_for::<ThreadClock>(saved_count));
+                needed.set(room.to_ask_for(enough));
                 Some(Refusal::of_error(Error::NoRoom))
             }
             (Err(error), _) => Some(Refusal::of_error(*error)),

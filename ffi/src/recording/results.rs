@@ -2,12 +2,13 @@
 
 use core::ffi::c_void;
 
+use ptcorr_core::clock::Ratio;
 use ptcorr_core::perf_data::Completeness;
-use ptcorr_core::recording::Place;
+use ptcorr_core::recording::{Place, UnusedClocks};
 
 use super::{correlated, ptcorr_recording};
 use crate::args::{Growable, Out, SizedOut, array_mut};
-use crate::batch::results::{export_stretch, ptcorr_stretch};
+use crate::batch::results::{PTCORR_STRETCH_RECORDED, export_stretch, ptcorr_stretch};
 use crate::finding::{Listener, ptcorr_finding, ptcorr_finding_fn};
 use crate::state;
 use crate::status::{PTCORR_ABSENT, PTCORR_E_SIZE, ptcorr_status, status_of};
@@ -22,6 +23,14 @@ pub const PTCORR_RECORDING_VERIFIED: u64 = 1 << 2;
 pub const PTCORR_RECORDING_INCOMPLETE: u64 = 1 << 3;
 /// The trace has gaps where the CPU was in VMX operation, in which it cannot trace.
 pub const PTCORR_RECORDING_PARTIAL: u64 = 1 << 4;
+/// There were more guest clocks, in the trace or recorded with it, than can be tracked.
+pub const PTCORR_RECORDING_TOO_MANY_CLOCKS: u64 = 1 << 5;
+/// The host's stamps refute the file's TSC:CTC ratio, which is not used.
+pub const PTCORR_RECORDING_RATIO_REFUTED: u64 = 1 << 6;
+/// A given offset names a VMCS that no stamp has.
+pub const PTCORR_RECORDING_ABSENT_VMCS: u64 = 1 << 7;
+/// A recorded clock was not used, since the stamps also fit as they stand: it may have been applied before.
+pub const PTCORR_RECORDING_CLOCK_MAY_BE_APPLIED: u64 = 1 << 8;
 
 /// Counts for a perf.data. A stamp that snapshots repeat counts once.
 #[repr(C)]
@@ -41,6 +50,14 @@ pub struct ptcorr_recording_summary {
     pub unsolved: u64,
     /// Of the guest stamps, those whose time is an estimate.
     pub estimated: u64,
+    /// Of the estimates, those left as they stand: they look like the host's, but may be a guest's.
+    pub assumed: u64,
+    /// How often the host's time steps back.
+    pub steps_back: u64,
+    /// With `ctc_ticks`, the TSC:CTC that was used: the file's, or the one that the host's stamps show; else 0.
+    pub tsc_ticks: u64,
+    /// The ratio's denominator.
+    pub ctc_ticks: u64,
     /// TMA packets that erratum SKZ84 spoiled, and that get replaced.
     pub mended_tmas: u64,
     /// Bad packets.
@@ -53,7 +70,7 @@ pub struct ptcorr_recording_summary {
 
 // SAFETY: integers of one size.
 unsafe impl Growable for ptcorr_recording_summary {
-    const FIRST_SIZE: usize = 88;
+    const FIRST_SIZE: usize = 120;
 }
 
 /// Gives the counts. Borrows nothing more; threads may share the recording.
@@ -71,18 +88,32 @@ pub unsafe extern "C" fn ptcorr_recording_get_summary(
         let is_whole = matches!(completeness, Some(Completeness::Whole | Completeness::Pipe))
             && recording.shortfalls.is_empty();
         let flag = |set: bool, flag: u64| u64::from(set) * flag;
+        let (tsc_ticks, ctc_ticks) = recording.config.timing.tsc_ctc.map_or((0, 0), Ratio::terms);
+        let (too_many, may_be_applied) = match correlated.unused_clocks {
+            Some(UnusedClocks::TooMany(_)) => (true, false),
+            Some(UnusedClocks::MayBeApplied(_)) => (false, true),
+            None => (false, false),
+        };
         out.set(ptcorr_recording_summary {
             flags: flag(stamps.is_already_correlated(), PTCORR_RECORDING_ALREADY_CORRELATED)
                 | flag(stamps.saw_guest, PTCORR_RECORDING_SAW_GUEST)
                 | flag(recording.config.verify, PTCORR_RECORDING_VERIFIED)
                 | flag(!is_whole, PTCORR_RECORDING_INCOMPLETE)
-                | flag(recording.losses.partial > 0, PTCORR_RECORDING_PARTIAL),
+                | flag(recording.losses.partial > 0, PTCORR_RECORDING_PARTIAL)
+                | flag(stamps.table_full || too_many, PTCORR_RECORDING_TOO_MANY_CLOCKS)
+                | flag(stamps.ratio_is_refuted, PTCORR_RECORDING_RATIO_REFUTED)
+                | flag(correlated.absent_vmcs().next().is_some(), PTCORR_RECORDING_ABSENT_VMCS)
+                | flag(may_be_applied, PTCORR_RECORDING_CLOCK_MAY_BE_APPLIED),
             trace_bytes: recording.trace_bytes(),
             host: stamps.host,
             rewritten: stamps.rewritten,
             unchanged: stamps.unchanged,
             unsolved: stamps.unsolved,
             estimated: stamps.estimated,
+            assumed: stamps.assumed,
+            steps_back: stamps.steps_back,
+            tsc_ticks: tsc_ticks.into(),
+            ctc_ticks: ctc_ticks.into(),
             mended_tmas: stamps.mended_tmas,
             damaged: correlated.damage_count,
             full_rings: recording.losses.full_ring,
@@ -110,8 +141,13 @@ pub unsafe extern "C" fn ptcorr_recording_get_stretches(
         let (correlated, out, count) = unsafe {
             (correlated(recording)?, SizedOut::optional(stretches, stride, capacity)?, Out::new(count)?)
         };
-        let listed = correlated.solution.stretches().enumerate();
-        let found = listed.map(|(index, stretch)| out.set_at(index, export_stretch(&stretch))).count();
+        let mut found = 0;
+        for stretch in correlated.solution.stretches() {
+            let mut exported = export_stretch(&stretch);
+            exported.flags |= if correlated.is_recorded(&stretch) { PTCORR_STRETCH_RECORDED } else { 0 };
+            out.set_at(found, exported);
+            found += 1;
+        }
         count.set(found);
         if found > capacity { Err(PTCORR_E_SIZE) } else { Ok(()) }
     })

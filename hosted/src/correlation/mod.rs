@@ -1,21 +1,24 @@
 //! Putting an [`Input`] on the host's clock: what every command that needs host time starts from.
 
+mod notes;
 mod options;
 
 use anyhow::{Context, Result, bail, ensure};
 use ptcorr_core::correlate::Contradiction;
-use ptcorr_core::guests::Roster;
+use ptcorr_core::guests::{Roster, ThreadClock};
 use ptcorr_core::recording::{Correlated, Error, Place, Recording};
 use ptcorr_core::room::Room;
 
+pub use notes::clock_notes;
 pub use options::{Options, Progress, TimingOptions};
 
 use crate::input::Input;
 use crate::output::Edit;
+use crate::saved::SavedVms;
 use crate::text::clock_text;
 
 impl Input {
-    /// Solves its guests' clocks. Fails if it has no timed Intel PT trace, or contradicts a given offset.
+    /// Solves its guests' clocks. Fails if it has no timed Intel PT trace, or contradicts a given offset or ratio.
     pub fn correlate(&self, options: &Options) -> Result<Correlated<'_>> {
         let recording = self.recording()?;
         if options.allow_untimed {
@@ -48,13 +51,29 @@ impl Input {
         };
         let given =
             room.lend_with(options.offsets.len(), |index| options.offsets[index]).map_err(Error::from);
-        let correlated = given.and_then(|given| Correlated::new(recording, given, &room, show));
+        // Reports say why saved clocks cannot be read; the trace is of use without them.
+        let saved = SavedVms::of(self).unwrap_or_default();
+        let saved: Vec<_> = saved.clocks().map(|(tid, clock)| ThreadClock { tid, clock }).collect();
+        let correlated =
+            given.and_then(|given| Correlated::with_recorded_clocks(recording, given, &saved, &room, show));
         let correlated = correlated.map_err(|error| self.explain(error))?;
 
+        let summary = correlated.summary();
+        if let Some(given) = options.timing.tsc_ctc.filter(|_| summary.ratio_is_refuted) {
+            let given = notes::ratio_text(given);
+            match summary.learned_ratio.map(notes::ratio_text) {
+                Some(shown) => bail!(
+                    "the host's stamps refute --tsc-ctc {given}: they show a ratio of {shown}. Leave it out to \
+                     have it learned"
+                ),
+                None => {
+                    bail!("the host's stamps refute --tsc-ctc {given}, and show no other ratio. Leave it out")
+                }
+            }
+        }
         if let Some(contradiction) = correlated.solution.contradiction() {
             bail!(refusal(&contradiction));
         }
-        let summary = correlated.summary();
         let stamps = summary.host + summary.rewritten + summary.unchanged + summary.unsolved;
         ensure!(
             stamps > 0 || correlated.recording.data.is_some() || options.allow_untimed,
@@ -69,17 +88,20 @@ impl Input {
         Roster::new(correlated, &self.room(None))
             .with_context(|| format!("cannot list the VMs of {}", self.name()))
     }
-}
 
-/// The changes to the input's files, in order. Trace in compressed records has none.
-pub fn edits(correlated: &Correlated<'_>) -> Vec<Edit> {
-    let in_files = correlated.patches().filter_map(|(place, patch)| match place {
-        Place::File { file, offset } => Some(Edit::new(file, offset, patch.bytes())),
-        Place::Compressed => None,
-    });
-    let mut edits: Vec<Edit> = in_files.collect();
-    edits.sort();
-    edits
+    /// The changes to its files, in order. Fails if some trace lies in compressed records, where it cannot change.
+    pub fn edits(&self, correlated: &Correlated<'_>) -> Result<Vec<Edit>> {
+        self.require_rewritable(&correlated.recording)?;
+        let mut edits = Vec::new();
+        for (place, patch) in correlated.patches() {
+            if let Place::File { file, offset } = place {
+                edits.try_reserve(1).map_err(|_| self.explain(Error::NoRoom))?;
+                edits.push(Edit::new(file, offset, patch.bytes()));
+            }
+        }
+        edits.sort_unstable();
+        Ok(edits)
+    }
 }
 
 fn refusal(Contradiction { given, shown, .. }: &Contradiction) -> String {

@@ -67,10 +67,6 @@ fn what_cannot_be_opened_is_named() {
 #[test]
 fn compressed_records_are_held_to_their_limits() {
     let layout = Layout { compression: Compression::Type81, compress_everything: true, ..Layout::default() };
-    let mut huge = PtWriter::new(layout, &PtSetup::default());
-    huge.trace(0, 0, &vec![0; 17 << 20], 1000);
-    assert_refused(&huge.finish(), "a record of over 16 MiB");
-
     let mut bomb = PtWriter::new(layout, &PtSetup::default());
     let zeros = vec![0; 15 << 20];
     for _ in 0..24 {
@@ -79,7 +75,7 @@ fn compressed_records_are_held_to_their_limits() {
     }
     assert_says(
         &Sandbox::with_input(&bomb.finish()).ptcorr("info in").exits(1).stderr,
-        "expands over 4096 times",
+        "expands over 1024 times",
     );
 
     let mut garbage = PtWriter::new(Layout::default(), &PtSetup::default());

@@ -63,7 +63,8 @@ fn says_whether_the_trace_holds_guest_time() {
     let recorded = |offset| recording(Layout::default(), &PtSetup::default(), 10, offset);
     assert_eq!(
         guest_time(&recorded(OFFSET)),
-        json!({"verdict": "present", "vms": 1, "host_time_stamps": 20, "guest_time_stamps": 20, "unsolved_stamps": 0})
+        json!({"verdict": "present", "vms": 1, "host_time_stamps": 20, "guest_time_stamps": 20, "unsolved_stamps": 0,
+               "estimated_stamps": 0})
     );
     assert_eq!(guest_time(&recorded(0))["verdict"], "correlated");
     let mut untimed = PtWriter::new(Layout::default(), &PtSetup { tsc: false, ..PtSetup::default() });

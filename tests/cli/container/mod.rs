@@ -6,6 +6,7 @@ mod faults;
 mod forms;
 mod in_place;
 mod info;
+mod odd_files;
 mod outputs;
 mod trace;
 

@@ -1,6 +1,7 @@
 //! `correlate`, `inject`, `dump` and the manual.
 
 mod beside_perf;
+mod doubts;
 mod real;
 mod report;
 mod scale;

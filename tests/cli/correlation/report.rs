@@ -135,12 +135,10 @@ fn a_correlated_file_is_recognised_and_comes_out_unchanged() {
 }
 
 #[test]
-fn a_raw_stream_needs_no_flag_and_is_exact_with_its_ratio() {
+fn a_raw_stream_is_exact_with_its_ratio() {
     let case = Case::new(&Scenario::default());
     let cpu = &case.simulation.cpus[0];
     fs::write(&case.input, &cpu.recorded).unwrap();
-    let text = case.report().exits(0).stdout;
-    assert!(text.contains("bounded to") && text.contains("give --tsc-ctc"), "{text}");
     case.correlate().args(["--tsc-ctc", "200/2", "--mtc-period", "3"]).exits(0);
     assert!(fs::read(&case.output).unwrap() == cpu.corrected);
 }

@@ -5,6 +5,7 @@ use std::mem::zeroed;
 use std::ptr::{null, null_mut};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use ptcorr_ffi::batch::results::*;
 use ptcorr_ffi::config::*;
 use ptcorr_ffi::finding::*;
 use ptcorr_ffi::recording::results::*;
@@ -14,6 +15,8 @@ use ptcorr_ffi::status::*;
 use ptcorr_hosted::room::Arena;
 use ptcorr_tests::perf_writer::{Compression, Layout, PtSetup, PtWriter};
 use ptcorr_tests::sim::{Scenario, Simulation};
+
+use super::recorded_clocks::{kvm_run, saved};
 
 struct Run {
     status: ptcorr_status,
@@ -44,6 +47,16 @@ unsafe extern "C" fn on_threads(
 
 /// One call, with a workspace that starts at an odd address.
 fn attempt(file: &[u8], offsets: &[ptcorr_offset], len: usize, jobs: Option<&AtomicUsize>) -> Run {
+    attempt_with(file, offsets, &[], len, jobs)
+}
+
+fn attempt_with(
+    file: &[u8],
+    offsets: &[ptcorr_offset],
+    saved: &[ptcorr_thread_clock],
+    len: usize,
+    jobs: Option<&AtomicUsize>,
+) -> Run {
     let (mut memory, mut needed) = (Vec::<u8>::with_capacity(len + 1), 0);
     let workspace = ptcorr_workspace {
         size: size_of::<ptcorr_workspace>() as u32,
@@ -58,6 +71,8 @@ fn attempt(file: &[u8], offsets: &[ptcorr_offset], len: usize, jobs: Option<&Ato
         flags: 0,
         offsets: offsets.as_ptr(),
         offset_count: offsets.len(),
+        thread_clocks: saved.as_ptr(),
+        thread_clock_count: saved.len(),
     };
     // SAFETY: each pointer is to live memory of the size that goes with it.
     let (recording, status) = unsafe {
@@ -161,6 +176,48 @@ fn the_callers_threads_share_the_scan() {
     }
     assert!(run.status == PTCORR_OK && expected != file && run.rewritten(&file) == expected);
     assert!(jobs.into_inner() >= 3 && run.needed == 0);
+}
+
+#[test]
+fn recorded_and_saved_clocks_are_used_within_the_size_that_is_asked_for() {
+    for (offset_changes, saved_vms) in [(1, 0), (0, 2)] {
+        let kvm = kvm_run(|base| Scenario { mtc: false, offset_changes, ..base });
+        let saved: Vec<_> = saved(&kvm.simulation, saved_vms)
+            .iter()
+            .map(|own| ptcorr_thread_clock {
+                size: 24,
+                tid: own.tid,
+                offset: own.clock.offset(),
+                multiplier: 0,
+            })
+            .collect();
+        let truth = kvm.perf_data();
+        let needed = attempt_with(&truth.bytes, &[], &saved, 0, None).needed;
+        let run = attempt_with(&truth.bytes, &[], &saved, needed, None);
+        assert!(run.status == PTCORR_OK && run.rewritten(&truth.bytes) == truth.corrected);
+
+        let (mut stretches, mut count) = ([ptcorr_stretch::default(); 16], 0);
+        let (first, stride) = (stretches.as_mut_ptr(), size_of::<ptcorr_stretch>());
+        // SAFETY: each pointer is to live memory of the size that goes with it.
+        let status =
+            unsafe { ptcorr_recording_get_stretches(&*run.recording, first, stride, 16, &mut count) };
+        let expected = (PTCORR_CLOCK_GIVEN.into(), PTCORR_STRETCH_RECORDED | PTCORR_STRETCH_RATE_PROVEN);
+        assert!(status == PTCORR_OK && count >= 4);
+        assert!(stretches[..count].iter().all(|stretch| (stretch.certainty, stretch.flags) == expected));
+    }
+}
+
+#[test]
+fn an_offset_for_a_vmcs_that_the_trace_lacks_is_flagged() {
+    let file = Simulation::run(&Scenario::default()).perf_data().bytes;
+    let size = size_of::<ptcorr_offset>() as u32;
+    let run = run(&file, &[ptcorr_offset { size, vmcs: 0x77, offset: 0x1234, ..Default::default() }], None);
+    let mut summary = ptcorr_recording_summary::default();
+    // SAFETY: each pointer is to live memory of the size that goes with it.
+    let status =
+        unsafe { ptcorr_recording_get_summary(&*run.recording, &mut summary, size_of_val(&summary)) };
+    assert!(status == PTCORR_OK && summary.flags & PTCORR_RECORDING_ABSENT_VMCS != 0);
+    assert_eq!((summary.tsc_ticks, summary.ctc_ticks), (100, 1));
 }
 
 #[test]

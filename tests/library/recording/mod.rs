@@ -4,6 +4,7 @@ mod batch_order;
 mod c_api;
 mod host_time;
 mod parts;
+mod recorded_clocks;
 mod room;
 mod sideband;
 

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use ptcorr_core::guests::{Basis, Gaps, GuestEvent, Interval, MAX_VCPUS};
 use ptcorr_core::tracepoint::{Formats, TracepointKind};
 use ptcorr_core::vmx::Kind;
+use ptcorr_hosted::correlation::clock_notes;
 use ptcorr_hosted::input::blind_spots;
 use ptcorr_hosted::text::counted;
 
@@ -43,7 +44,7 @@ impl Pt<'_> {
 
     fn trace_notes(&self) -> Vec<String> {
         let (recording, summary) = (&self.correlated.recording, self.correlated.summary());
-        let mut notes = blind_spots(recording);
+        let mut notes = [blind_spots(recording), clock_notes(&self.correlated)].concat();
         for (count, fate) in [(summary.estimated, "only estimated"), (summary.unsolved, "not solved")] {
             if count != 0 {
                 let stamps = counted(count, "guest stamp");

@@ -8,6 +8,7 @@ mod totals;
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::Result;
+use ptcorr_hosted::correlation::clock_notes;
 use ptcorr_hosted::input::blind_spots;
 use ptcorr_hosted::text::counted;
 
@@ -75,8 +76,13 @@ pub(crate) fn run(args: &Args) -> Result<Outcome> {
 
 fn recording_notes(source: &Pt<'_>) -> Vec<String> {
     let (recording, summary) = (&source.correlated.recording, source.correlated.summary());
-    let mut notes =
-        [source.symbols.notes(), source.input.missing(recording), blind_spots(recording)].concat();
+    let mut notes = [
+        source.symbols.notes(),
+        source.input.missing(recording),
+        blind_spots(recording),
+        clock_notes(&source.correlated),
+    ]
+    .concat();
     for (count, fate) in [(summary.estimated, "only estimated"), (summary.unsolved, "not solved")] {
         if count != 0 {
             notes.push(format!(

@@ -45,6 +45,7 @@ impl GuestTime {
         let verdict = match (summary.rewritten, summary.unsolved, host_time_stamps) {
             (1.., ..) => Presence::Present,
             (_, 1.., _) => Presence::Possible,
+            _ if summary.estimated > 0 => Presence::Possible,
             (.., 0) if !correlated.recording.has_psb() => Presence::Unreadable,
             (.., 0) => Presence::Untimed,
             _ if summary.saw_guest => Presence::Correlated,
@@ -70,14 +71,14 @@ impl fmt::Display for GuestTime {
             Presence::Present => {
                 write!(f, "yes, in {} of {all}; `ptcorr correlate` rewrites them", self.guest_time_stamps)
             }
+            Presence::Possible if self.unsolved_stamps == 0 => write!(
+                f,
+                "perhaps: none shows, but only an estimate puts {} of {all} in host time",
+                self.estimated_stamps
+            ),
             Presence::Possible => {
                 write!(f, "perhaps, in {} of {all}; `ptcorr correlate` says more", self.unsolved_stamps)
             }
-            Presence::Correlated if self.estimated_stamps > 0 => write!(
-                f,
-                "none that shows, but only an estimate puts {} of {all} in host time",
-                self.estimated_stamps
-            ),
             Presence::Correlated | Presence::Absent if self.may_miss_guests => {
                 write!(f, "none in what could be read ({all}), but that is not all that ran")
             }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use ptcorr_core::recording::Correlated;
-use ptcorr_hosted::correlation::Options;
+use ptcorr_hosted::correlation::{Options, clock_notes};
 use ptcorr_hosted::input::{Input, blind_spots};
 use ptcorr_hosted::text::{Hex, json_path};
 use serde::Serialize;
@@ -40,6 +40,7 @@ impl Info {
         let correlated = input.correlate_recording(input.recording()?, options)?;
         let recording = &correlated.recording;
         let (has_pt, mut notes) = (recording.check_intel_pt().is_ok(), blind_spots(recording));
+        notes.extend(clock_notes(&correlated));
         if recording.pt_config().is_some() {
             notes.extend(input.require_intel_pt(recording).err().map(|why| why.to_string()));
         }

@@ -112,6 +112,14 @@ impl<'a> Solution<'a> {
         vmcs != NO_VMCS && self.stamps.iter().any(|stamp| stamp.vmcs() == vmcs)
     }
 
+    /// The value of the stamp at a position, as it was recorded.
+    #[cfg(feature = "guests")]
+    pub(crate) fn value_at(&self, position: u64) -> Option<u64> {
+        let from = self.stamps.get(self.stamps.partition_point(|stamp| stamp.position() < position)..)?;
+        let mut there = from.iter().take_while(|stamp| stamp.position() == position);
+        there.find(|stamp| !stamp.is_mark()).map(Stamp::value)
+    }
+
     /// The position of the first payload byte of each stamp that is unsolved, in order.
     pub fn unsolved(&self) -> impl Iterator<Item = u64> + use<'a> {
         self.unsolved_of(Seen::TSC | Seen::PEBS)
