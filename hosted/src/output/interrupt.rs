@@ -111,7 +111,7 @@ fn watch_signals() -> io::Result<()> {
 }
 
 /// Whether the parent, `nohup` for one, told us to ignore a signal.
-fn is_ignored(signal: i32) -> bool {
+pub fn is_ignored(signal: i32) -> bool {
     let mut action = MaybeUninit::<libc::sigaction>::zeroed();
     // SAFETY: with no new action the call only fills in `action`, for which all zeros are valid too.
     unsafe {

@@ -22,7 +22,7 @@ pub use edit::Edit;
 pub use file::OutputFile;
 pub use folder::OutputFolder;
 pub use in_place::{InPlace, Start, undo};
-pub use interrupt::{StopRequest, leave_signals_to_caller, survive_file_size_limit};
+pub use interrupt::{StopRequest, is_ignored, leave_signals_to_caller, survive_file_size_limit};
 pub use public::write_public_files;
 pub use replaceable::is_perfs;
 pub(crate) use way_back::refuse_if_interrupted;

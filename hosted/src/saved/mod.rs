@@ -5,6 +5,7 @@ use std::io::{self, BufReader, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use ptcorr_core::correlate::GuestClock;
 use serde::{Deserialize, Serialize};
 
@@ -42,8 +43,8 @@ pub struct SavedVm {
 pub struct SavedVcpu {
     /// KVM's number for it, as in `kvm_entry`.
     pub id: u32,
-    /// The thread that runs it.
-    pub tid: u32,
+    /// The thread that runs it, where the kernel tells.
+    pub tid: Option<u32>,
     /// Each clock that it was seen with, in order. While it runs a nested guest, KVM shows that guest's.
     #[serde(default)]
     pub clocks: Vec<SavedClock>,
@@ -97,7 +98,9 @@ impl SavedVms {
         let metadata = fs::metadata(path)?;
         ensure!(metadata.is_file(), "it is not a regular file");
         ensure!(metadata.len() <= MAX_FILE_BYTES, "it is over the limit of {} MiB", MAX_FILE_BYTES >> 20);
-        Ok(serde_json::from_reader(BufReader::new(File::open(path)?))?)
+        // People add names by hand, and some editors add a byte order mark.
+        let text = DecodeReaderBytesBuilder::new().strip_bom(true).build(File::open(path)?);
+        Ok(serde_json::from_reader(BufReader::new(text))?)
     }
 
     /// Writes the contents of [`VMS_FILE`].
@@ -111,7 +114,7 @@ impl SavedVms {
     }
 
     /// Each clock, with the thread of the vCPU that had it.
-    pub fn clocks(&self) -> impl Iterator<Item = (u32, GuestClock)> {
+    pub fn clocks(&self) -> impl Iterator<Item = (Option<u32>, GuestClock)> {
         let vcpus = self.vms.iter().flat_map(|vm| &vm.vcpus);
         vcpus.flat_map(|vcpu| vcpu.clocks.iter().map(|clock| (vcpu.tid, clock.0)))
     }
