@@ -78,6 +78,7 @@ impl Tracer<'_> {
     }
 
     fn overflow(&mut self) {
+        self.trace.overflows += 1;
         self.skip(1500..500_000);
         if self.scenario.cyc && self.erratum_strikes() {
             // The first byte of a longer CYC, whose tail the OVF replaces.

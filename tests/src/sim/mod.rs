@@ -77,6 +77,8 @@ pub struct CpuTrace {
     pub transitions: Vec<Transition>,
     /// Where each bad packet starts.
     pub damage: Vec<usize>,
+    /// How often the CPU dropped packets.
+    pub overflows: usize,
     /// The host TSC at each switch of threads, and the next (pid, tid).
     switches: Vec<(u64, (u32, u32))>,
     /// Lengths at which the trace may be copied out, each with the host TSC then.
@@ -115,6 +117,7 @@ impl Simulation {
             cpu.damage.extend(more.damage.iter().copied().map(shift));
             cpu.losses.extend(more.losses.iter().copied().map(shift));
             cpu.pauses.extend(more.pauses.iter().map(|(len, tsc)| (shift(*len), *tsc)));
+            cpu.overflows += more.overflows;
             cpu.transitions.extend(&more.transitions);
             cpu.switches.extend(&more.switches);
             cpu.recorded.extend(&more.recorded);
