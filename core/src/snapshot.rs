@@ -17,7 +17,27 @@ const UNMATCHED_HEAD: usize = 8;
 /// How many different pairs of neighbouring bytes make a match more than chance. A PSB has two.
 const CONVINCING_PAIRS: u32 = 16;
 
-/// The bytes that two snapshots share. The stream is the earlier one to their end, then the later one from there.
+/// How a snapshot relates to the one before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub enum Overlap {
+    /// Nothing shows that the later snapshot continues the earlier: assume a gap.
+    None,
+    /// The stream is the earlier snapshot to the end of the repeat, then the later one from there.
+    Repeat(Repeat),
+}
+
+impl Overlap {
+    /// The repeat, if the stream continues.
+    pub const fn repeat(self) -> Option<Repeat> {
+        match self {
+            Self::None => None,
+            Self::Repeat(repeat) => Some(repeat),
+        }
+    }
+}
+
+/// The bytes that two snapshots share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Repeat {
@@ -50,26 +70,26 @@ pub(crate) fn meeting_point(
     offsets: Option<(u64, u64)>,
 ) -> Option<(usize, usize)> {
     let ends = |repeat: Repeat, skipped| (repeat.in_earlier().end, skipped + repeat.in_later().end);
-    match offsets.and_then(|(first, second)| overlap_at(earlier, first, later, second)) {
+    match offsets.and_then(|(first, second)| overlap_at(earlier, first, later, second).repeat()) {
         Some(repeat) => Some(ends(repeat, 0)),
-        None => Some(ends(overlap(earlier, later.get(UNMATCHED_HEAD..)?)?, UNMATCHED_HEAD)),
+        None => Some(ends(overlap(earlier, later.get(UNMATCHED_HEAD..)?).repeat()?, UNMATCHED_HEAD)),
     }
 }
 
-/// Finds where `later` continues `earlier`, from their bytes alone and in linear time. With `None`, assume a gap.
+/// Finds where `later` continues `earlier`, from their bytes alone and in linear time.
 ///
 /// A false continuation is worse than a missed one. So a match counts only if its bytes are varied,
 /// are not periodic and occur nowhere else in either snapshot. It needs no PSB and no TSC.
-pub fn overlap(earlier: &[u8], later: &[u8]) -> Option<Repeat> {
+pub fn overlap(earlier: &[u8], later: &[u8]) -> Overlap {
     let certain = without_padding(earlier);
     match longest_match(certain, later) {
         Some(mut repeat) if is_convincing(repeat, certain, later) == Some(true) => {
             // Zeros that the later snapshot has too are trace, unless they may be its own padding.
             let next = without_padding(later).iter().skip(repeat.in_later().end);
             repeat.len += next.take(earlier.len() - certain.len()).take_while(|&&byte| byte == 0).count();
-            Some(repeat)
+            Overlap::Repeat(repeat)
         }
-        _ => None,
+        _ => Overlap::None,
     }
 }
 
@@ -77,7 +97,7 @@ pub fn overlap(earlier: &[u8], later: &[u8]) -> Option<Repeat> {
 ///
 /// Offsets may overflow 64 bits. Snapshots that only touch give an empty repeat. If the bytes
 /// disagree with the offsets there is no overlap, so a head that started again cannot drop trace.
-pub fn overlap_at(earlier: &[u8], earlier_offset: u64, later: &[u8], later_offset: u64) -> Option<Repeat> {
+pub fn overlap_at(earlier: &[u8], earlier_offset: u64, later: &[u8], later_offset: u64) -> Overlap {
     let place = |earlier_start: u64, later_start: u64| {
         let earlier_start = usize::try_from(earlier_start).ok()?;
         let later_start = usize::try_from(later_start).ok()?;
@@ -92,6 +112,7 @@ pub fn overlap_at(earlier: &[u8], earlier_offset: u64, later: &[u8], later_offse
     };
     place(later_offset.wrapping_sub(earlier_offset), 0)
         .or_else(|| place(0, earlier_offset.wrapping_sub(later_offset)))
+        .map_or(Overlap::None, Overlap::Repeat)
 }
 
 /// The part of a snapshot that cannot be padding.

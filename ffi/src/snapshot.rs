@@ -1,6 +1,6 @@
 //! Overlap between consecutive snapshots.
 
-use ptcorr_core::snapshot::{self, Repeat};
+use ptcorr_core::snapshot::{self, Overlap};
 
 use crate::args::{Growable, SizedOut, array};
 use crate::status::{PTCORR_ABSENT, ptcorr_status, status_of};
@@ -25,8 +25,8 @@ unsafe impl Growable for ptcorr_snapshot_repeat {
     const FIRST_SIZE: usize = 3 * size_of::<usize>();
 }
 
-fn report(repeat: Option<Repeat>, out: &SizedOut<ptcorr_snapshot_repeat>) -> Result<(), ptcorr_status> {
-    let repeat = repeat.ok_or(PTCORR_ABSENT)?;
+fn report(overlap: Overlap, out: &SizedOut<ptcorr_snapshot_repeat>) -> Result<(), ptcorr_status> {
+    let repeat = overlap.repeat().ok_or(PTCORR_ABSENT)?;
     out.set(ptcorr_snapshot_repeat {
         earlier_start: repeat.in_earlier().start,
         later_start: repeat.in_later().start,
