@@ -1,7 +1,7 @@
 //! `ptcorr extract`.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use ptcorr_hosted::input::{is_raw_pt, not_a_trace};
@@ -49,7 +49,9 @@ pub(crate) fn run(args: &Args) -> Result<Outcome> {
     let path = args.input.path();
     let input = if args.coresight { ptcorr_hosted::open_dump(path) } else { ptcorr_hosted::open(path) }?;
     let name = input.name();
-    let folder = OutputFolder::create(&args.output, &input, args.overwrite, is_trace_file)?;
+    let earlier = args.output.clone();
+    let is_ours = move |inner: &Path, kind| is_trace_file(&earlier, inner, kind);
+    let folder = OutputFolder::create(&args.output, &input, args.overwrite, is_ours)?;
     let report = if args.coresight {
         ensure!(!input.is_perf_data(), "{name} is a perf.data, not a raw dump; leave out --coresight");
         extract::from_dump(&input, args.port, &folder)?

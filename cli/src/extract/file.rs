@@ -2,18 +2,30 @@
 
 use std::collections::HashMap;
 use std::fs::{File, FileType};
-use std::io::{BufWriter, Write};
+use std::io::{BufWriter, Read, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::Result;
+use ptcorr_core::packet::PSB;
 use ptcorr_core::recording::{Owner, Queue};
 use ptcorr_hosted::output::OutputFolder;
 use ptcorr_hosted::text::Hex;
 
 use super::report::{FileReport, FileStretch};
 
-/// Whether `extract` could have made this entry of a folder.
-pub(crate) fn is_trace_file(name: &Path, kind: FileType) -> bool {
+/// The permissions of the group and of others.
+const SHARED_MODE: u32 = 0o077;
+
+/// Whether `extract` could have made this entry of `folder`. The name alone does not decide: `cpu0.bin` may be firmware.
+pub(crate) fn is_trace_file(folder: &Path, name: &Path, kind: FileType) -> bool {
+    let path = folder.join(name);
+    let starts_with_psb = || {
+        let mut head = [0; PSB.len()];
+        File::open(&path).and_then(|mut file| file.read_exact(&mut head)).is_ok() && head == PSB
+    };
+    // CoreSight trace may start with any bytes.
+    let is_private = || path.metadata().is_ok_and(|it| it.mode() & SHARED_MODE == 0);
     let name = name.to_str().unwrap_or_default();
     let is_source = |stem: &str| match stem.split_once("id-0x") {
         Some((ring, id)) => {
@@ -23,8 +35,8 @@ pub(crate) fn is_trace_file(name: &Path, kind: FileType) -> bool {
         None => is_queue_name(stem),
     };
     kind.is_file()
-        && (name.strip_suffix(".pt").is_some_and(is_queue_name)
-            || name.strip_suffix(".bin").is_some_and(is_source))
+        && ((name.strip_suffix(".pt").is_some_and(is_queue_name) && starts_with_psb())
+            || (name.strip_suffix(".bin").is_some_and(is_source) && is_private()))
 }
 
 /// Whether [`queue_names`] could give this one.
