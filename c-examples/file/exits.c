@@ -1,5 +1,4 @@
 /* Usage: exits IN. Prints each VM exit of a perf.data, in host time: CPU PID VMCS TSC LATENCY. */
-
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -37,7 +36,7 @@ int main(int argc, char **argv)
     struct stat about;
     int fd = open(argv[1], O_RDONLY);
     int is_open = fd >= 0 && fstat(fd, &about) == 0;
-    size_t len = is_open ? (size_t)about.st_size : 0, needed = 0;
+    size_t len = is_open ? (size_t)about.st_size : 0, needed = 0, rough = 0;
     const uint8_t *file = len ? mmap(NULL, len, PROT_READ, MAP_PRIVATE, fd, 0) : NULL;
     if (!is_open || file == MAP_FAILED) {
         perror(argv[1]);
@@ -73,6 +72,9 @@ int main(int argc, char **argv)
         print(each.flags & PTCORR_EXIT_HAS_VMCS, "0x%" PRIx64, each.vmcs, ' ');
         print(each.flags & PTCORR_EXIT_HAS_TSC, "0x%" PRIx64, each.time, ' ');
         print(each.flags & PTCORR_EXIT_HAS_LATENCY, "%" PRIu64, each.latency, '\n');
+        rough += !!(each.flags & (PTCORR_EXIT_IS_ESTIMATE | PTCORR_EXIT_LATENCY_IS_ESTIMATE | PTCORR_EXIT_IS_LOWER_BOUND));
     }
+    if (rough)
+        fprintf(stderr, "%s: the times of %zu exits are estimates or lower bounds\n", argv[1], rough);
     return fflush(stdout) != 0;
 }

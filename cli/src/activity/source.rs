@@ -27,7 +27,7 @@ pub(crate) struct SourceArgs {
     filter: Filter,
 
     #[command(flatten)]
-    pub(crate) pt: pt::Options,
+    pub(crate) pt: pt::PtArgs,
 }
 
 const INPUT_HELP: &str = "A perf.data with Intel PT or KVM's tracepoints, a raw Intel PT stream, pKVM trace_pipe text, \

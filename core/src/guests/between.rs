@@ -7,6 +7,9 @@ use super::schedule::Schedule;
 use super::stays::{Known, Stay};
 use crate::recording::Owner;
 
+/// In fewer nanoseconds than this, a thread cannot move to another CPU, run its guest there and come back.
+const SHORTEST_DETOUR: u64 = 10_000;
+
 /// What can vouch for a thread's time on a CPU.
 #[derive(Clone, Copy)]
 pub(super) struct Sight<'g, 'a> {
@@ -106,6 +109,9 @@ impl Sight<'_, '_> {
         match (self.basis, exit, entry) {
             (Basis::Tracepoints, ..) => {
                 let next_owner = entry.map_or(owner, |stay| stay.owner);
+                if !self.has_switches && time.length() >= SHORTEST_DETOUR && matches!(owner, Owner::Cpu(_)) {
+                    return self.schedule.first_loss(time).is_none();
+                }
                 !(self.schedule.has_loss(owner, time) || self.schedule.has_loss(next_owner, time))
             }
             // A coarse clock can put an entry on one CPU at the very time of the exit on another.

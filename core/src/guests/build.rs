@@ -9,14 +9,14 @@ use super::error::{GuestsError, MAX_VCPUS};
 use super::facts::{Basis, Unmatched};
 use super::identity::Sightings;
 use super::interval::Interval;
-use super::join::{Candidate, join};
+use super::join::{ExitSample, join};
 use super::machines::{arrange, bytes_to_arrange};
 use super::mark::Mark;
 use super::model::Guests;
 use super::ordered::{bytes_to_sort, merge_sort, with_key};
 use super::roster::Roster;
 use super::sample::Said;
-use super::sideband::{RecordCounts, Request, Sideband};
+use super::sideband::{RecordCounts, Sideband, SidebandRequest};
 use super::stays::{Known, Stays};
 use super::waits::Waits;
 use super::witness::Witness;
@@ -50,8 +50,11 @@ impl<'a> Guests<'a> {
         let shows_guest =
             marks.iter().any(|mark| (mark.opens_stay() || mark.is(Kind::Exit)) && mark.time().is_some());
         if may_use_tracepoints && formats.has(TracepointKind::KvmExit) && !shows_guest {
-            let sideband =
-                Sideband::read(recording, Request { clock: None, trace_end: 0, only_turns: None }, room)?;
+            let sideband = Sideband::read(
+                recording,
+                SidebandRequest { clock: None, trace_end: 0, only_turns: None },
+                room,
+            )?;
             let roster = Roster::new(correlated, room)?;
             return Ok(Self::of_tracepoints(sideband, &roster, &formats, room)?);
         }
@@ -59,7 +62,7 @@ impl<'a> Guests<'a> {
         let trace_end = marks.iter().filter_map(Mark::time).max().unwrap_or(0);
         let mut sideband = Sideband::read(
             recording,
-            Request { clock: recording.time_conv, trace_end, only_turns: None },
+            SidebandRequest { clock: recording.time_conv, trace_end, only_turns: None },
             room,
         )?;
         if recording.time_conv.is_none() {
@@ -83,7 +86,7 @@ impl<'a> Guests<'a> {
             Roster::bytes_for(correlated),
             List::<Coverage>::bytes_for(marks),
             bytes_to_sort::<Interval>(marks.saturating_add(1)),
-            bytes_to_sort::<Candidate>(records.samples),
+            bytes_to_sort::<ExitSample>(records.samples),
             Sightings::bytes_for(events),
             bytes_to_arrange(vcpus, members),
             List::<Mark>::bytes_for(records.switches),

@@ -1,6 +1,6 @@
 //! Decodes all the trace once, shared out among the room's threads.
 
-use super::error::{GuestsError, MAX_EVENTS};
+use super::error::{GuestsError, MAX_VM_EVENTS};
 use super::mark::{Has, Mark};
 use crate::correlate::Buffer;
 use crate::packet::{Decoder, PSB, Packet, find_psb};
@@ -31,7 +31,7 @@ struct Portion<'a> {
 }
 
 #[derive(Default)]
-struct Job<'a> {
+struct PortionJob<'a> {
     portion: Option<Portion<'a>>,
     marks: List<'a, Mark>,
     failure: Option<NoRoom>,
@@ -53,20 +53,20 @@ pub(super) fn decode<'a>(
 ) -> Result<&'a mut [Mark], GuestsError> {
     let (portions, parts) = divide(correlated, room)?;
     let at_once = portions.len().min(room.threads().saturating_mul(PORTIONS_PER_THREAD));
-    let jobs = room.lend_with(at_once, |_| Job::default())?;
+    let jobs = room.lend_with(at_once, |_| PortionJob::default())?;
     let (mut marks, mut waiting) = (List::default(), portions.iter());
     while waiting.len() > 0 && at_once > 0 {
         jobs.iter_mut().for_each(|job| job.portion = waiting.next().copied());
         room.share(jobs, |job| job.failure = job.run(correlated, parts, room).err());
         let found = jobs.iter().fold(marks.len(), |count, job| count + job.marks.len());
-        if found > MAX_EVENTS {
+        if found > MAX_VM_EVENTS {
             return Err(GuestsError::TooManyEvents);
         }
         if found > marks.capacity() && !room.is_fixed() {
             // Growing copies them all, so go by how dense they have been, with an eighth to spare.
             let each = found.checked_div(portions.len() - waiting.len()).unwrap_or(0);
             let expected = found.saturating_add((each + each / 8).saturating_mul(waiting.len()));
-            marks.reserve(room, expected.min(MAX_EVENTS), Mark::end(Owner::Cpu(0), None))?;
+            marks.reserve(room, expected.min(MAX_VM_EVENTS), Mark::end(Owner::Cpu(0), None))?;
         }
         for job in jobs.iter() {
             job.failure.map_or_else(|| marks.extend(room, &job.marks), Err)?;
@@ -81,7 +81,7 @@ pub(super) fn measure(correlated: &Correlated<'_>, threads: usize) -> (usize, us
     const SLACK_PER_PORTION: usize = 4;
     let (recording, mut count) = (&correlated.recording, 0_usize);
     for queue in queues(correlated) {
-        let mut reader = Reader::new(correlated);
+        let mut reader = PartReader::new(correlated);
         let mut tally = |_: &Event| {
             count = count.saturating_add(1);
             Ok(())
@@ -96,7 +96,7 @@ pub(super) fn measure(correlated: &Correlated<'_>, threads: usize) -> (usize, us
     let bytes = [
         List::<Portion<'_>>::bytes_for(portions),
         List::<Part<'_>>::bytes_for(cuts.saturating_add(recording.parts.len())),
-        bytes_for::<Job<'_>>(jobs),
+        bytes_for::<PortionJob<'_>>(jobs),
         List::<Mark>::bytes_for(0).saturating_mul(jobs),
         List::<Mark>::bytes_for(count).saturating_mul(2),
     ];
@@ -152,7 +152,7 @@ fn find_cut(correlated: &Correlated<'_>, part: &Part<'_>, mut from: usize) -> Op
     }
 }
 
-impl<'a> Job<'a> {
+impl<'a> PortionJob<'a> {
     fn run(
         &mut self,
         correlated: &Correlated<'a>,
@@ -163,7 +163,7 @@ impl<'a> Job<'a> {
         let Some(Portion { owner, lead, parts: (first, end), ends_queue }) = self.portion else {
             return Ok(());
         };
-        let mut reader = Reader::new(correlated);
+        let mut reader = PartReader::new(correlated);
         if let Some(lead) = lead {
             reader.read(&lead, &mut |_| Ok(()))?;
         }
@@ -182,13 +182,13 @@ impl<'a> Job<'a> {
 }
 
 /// Reads recorded trace where it lies, with each stamp's host time taken from the solution.
-struct Reader<'c, 'a> {
+struct PartReader<'c, 'a> {
     correlated: &'c Correlated<'a>,
     stream: Interpreter,
     follower: Follower,
 }
 
-impl<'c, 'a> Reader<'c, 'a> {
+impl<'c, 'a> PartReader<'c, 'a> {
     fn new(correlated: &'c Correlated<'a>) -> Self {
         let config = &correlated.recording.config;
         let stream = Interpreter::new(0, &config.timing, config.errata, Engine::best());

@@ -8,15 +8,15 @@ use crate::room::NoRoom;
 pub const MAX_VCPUS: usize = 1 << 14;
 
 /// The most events of the trace, and the most tracepoints, that are kept.
-pub const MAX_EVENTS: usize = 1 << 28;
+pub const MAX_VM_EVENTS: usize = 1 << 28;
 
-/// Stands for no index. [`MAX_EVENTS`] keeps every real one below it.
+/// Stands for no index. [`MAX_VM_EVENTS`] keeps every real one below it.
 pub(super) const NONE: u32 = u32::MAX;
 
 /// Why the guests of a recording cannot be read.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum GuestsError {
-    /// It has more than [`MAX_EVENTS`] events or tracepoints.
+    /// It has more than [`MAX_VM_EVENTS`] events or tracepoints.
     TooManyEvents,
     /// The room ran out.
     NoRoom,
@@ -31,7 +31,7 @@ impl From<NoRoom> for GuestsError {
 impl fmt::Display for GuestsError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::TooManyEvents => write!(f, "more than {MAX_EVENTS} VM events"),
+            Self::TooManyEvents => write!(f, "more than {MAX_VM_EVENTS} VM events"),
             Self::NoRoom => NoRoom.fmt(f),
         }
     }

@@ -67,6 +67,8 @@ pub struct Exit {
     pub time: Option<u64>,
     /// The time rests on a guest's stamp whose host time is only an estimate.
     pub is_estimate: bool,
+    /// The time may be much too early, as after an overflow.
+    pub is_lower_bound: bool,
     /// The VMCS that was loaded.
     pub vmcs: Option<u64>,
     /// A nested guest (L2) made it.
@@ -100,6 +102,8 @@ pub struct Reentry {
     /// The exit's latency: the ticks in between for which the thread was on a CPU.
     /// It is 0 if no timing packet came meanwhile.
     pub handling: u64,
+    /// The exit's time or this one is only an estimate, and so is all that lies between them.
+    pub is_estimate: bool,
 }
 
 /// An event of the trace, or a tracepoint in the same form, with what the model knows of it.

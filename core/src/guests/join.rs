@@ -24,7 +24,7 @@ const MAX_CANDIDATES: usize = 64;
 
 /// A `kvm_exit`.
 #[derive(Clone, Copy)]
-pub(super) struct Candidate {
+pub(super) struct ExitSample {
     owner: Owner,
     time: u64,
     ip: Option<u64>,
@@ -46,12 +46,12 @@ pub(super) fn join<'a>(
         {
             all.push(
                 room,
-                Candidate { owner: sample.owner(), time: sample.time, ip: exit.ip, sample: index },
+                ExitSample { owner: sample.owner(), time: sample.time, ip: exit.ip, sample: index },
             )?;
         }
     }
     merge_sort(&mut all, room, |candidate| candidate.owner)?;
-    let strays = |passed: &[Candidate]| {
+    let strays = |passed: &[ExitSample]| {
         passed
             .iter()
             .filter(|stray| !covering(coverages, stray.owner, Interval::at(stray.time)).is_empty())
@@ -108,13 +108,13 @@ fn bounds(marks: &[Mark], index: usize) -> Option<Interval> {
 fn choose(
     marks: &[Mark],
     index: usize,
-    waiting: &[Candidate],
+    waiting: &[ExitSample],
     until: u64,
     is_in_step: bool,
 ) -> Option<usize> {
     let count = waiting.iter().take(MAX_CANDIDATES).take_while(|other| other.time <= until).count();
     let (exit, candidates) = (marks.get(index)?, waiting.get(..count)?);
-    let (first, has_ip_of) = (candidates.first()?, |other: &Candidate, mark: &Mark| {
+    let (first, has_ip_of) = (candidates.first()?, |other: &ExitSample, mark: &Mark| {
         other.ip.is_some() && other.ip == mark.guest_ip()
     });
     let mut alike =

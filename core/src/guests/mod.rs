@@ -27,7 +27,7 @@ mod turns;
 mod waits;
 mod witness;
 
-pub use error::{GuestsError, MAX_EVENTS, MAX_VCPUS};
+pub use error::{GuestsError, MAX_VCPUS, MAX_VM_EVENTS};
 pub use facts::{
     Activity, Basis, Exit, Gaps, GuestEvent, Reentry, Span, Turn, Unmatched, Vcpu, Vm, Wait, WaitCause,
 };

@@ -169,6 +169,7 @@ impl<'a> Guests<'a> {
             owner: stay.owner,
             time: mark.map_or(Some(stay.time.end), Mark::time),
             is_estimate: stay.known.contains(Known::END_IS_ESTIMATE),
+            is_lower_bound: stay.known.contains(Known::IS_LOWER_BOUND),
             vmcs: mark.and_then(Mark::vmcs),
             is_nested: self.is_nested(stay),
             guest_ip: mark.and_then(Mark::guest_ip).or(told.ip),
@@ -182,6 +183,8 @@ impl<'a> Guests<'a> {
                 time: next.time.start,
                 owner: next.owner,
                 handling: stay.handling,
+                is_estimate: stay.known.contains(Known::END_IS_ESTIMATE)
+                    || next.known.contains(Known::START_IS_ESTIMATE),
             }),
         })
     }

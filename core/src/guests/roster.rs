@@ -7,7 +7,7 @@ use super::error::{GuestsError, MAX_VCPUS};
 use super::interval::Interval;
 use super::ordered::{SmallMap, bytes_to_sort, merge_sort};
 use super::schedule::{Schedule, is_real, pid_of};
-use super::sideband::{RecordCounts, Request, Sideband};
+use super::sideband::{RecordCounts, Sideband, SidebandRequest};
 use crate::correlate::{Buffer, Certainty, Stretch};
 use crate::recording::{Correlated, Recording};
 use crate::room::{List, NoRoom, Room};
@@ -22,11 +22,11 @@ pub struct Member {
     pub pid: Option<u32>,
     /// The stamps.
     pub stretch: Stretch,
-    group: Group,
+    group: Kinship,
 }
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-enum Group {
+enum Kinship {
     Process(u32),
     /// It has no known process. This is the index of its first member.
     Nameless(usize),
@@ -49,7 +49,7 @@ impl<'a> Roster<'a> {
             members.iter().filter_map(|member| first_moment(&member.stretch)).reduce(Interval::hull);
         let moments = moments.unwrap_or_default();
         let request =
-            Request { clock: recording.time_conv, trace_end: moments.end, only_turns: Some(moments) };
+            SidebandRequest { clock: recording.time_conv, trace_end: moments.end, only_turns: Some(moments) };
         let schedule = Sideband::read(recording, request, room)?.schedule;
         Ok(Self::group(members, recording, &schedule, room)?)
     }
@@ -63,7 +63,7 @@ impl<'a> Roster<'a> {
 
     pub(super) fn own_bytes(correlated: &Correlated<'_>) -> usize {
         let count = correlated.solution.stretches().count();
-        bytes_to_sort::<Member>(count).saturating_add(List::<(ClockKey, Group)>::bytes_for(count))
+        bytes_to_sort::<Member>(count).saturating_add(List::<(ClockKey, Kinship)>::bytes_for(count))
     }
 
     /// The same, from records that have been read already.
@@ -100,7 +100,7 @@ impl<'a> Roster<'a> {
         let mut clocks = SmallMap::new(MAX_VCPUS);
         for member in members.iter() {
             if let Some((clock, pid)) = own_clock(&member.stretch, knows_threads).zip(member.pid) {
-                clocks.entry(room, clock, Group::Process(pid))?;
+                clocks.entry(room, clock, Kinship::Process(pid))?;
             }
         }
         let (mut rest, mut index) = (&mut *members, 0);
@@ -111,12 +111,12 @@ impl<'a> Roster<'a> {
             let proven = |member: &Member, clocks: &SmallMap<'_, _, _>| {
                 member
                     .pid
-                    .map(Group::Process)
+                    .map(Kinship::Process)
                     .or_else(|| clocks.get(own_clock(&member.stretch, knows_threads)?).copied())
             };
             // With no evidence of its own, a stretch is its VMCS's last or first user's.
             let mut group =
-                vcpu.iter().find_map(|member| proven(member, &clocks)).unwrap_or(Group::Nameless(index));
+                vcpu.iter().find_map(|member| proven(member, &clocks)).unwrap_or(Kinship::Nameless(index));
             for member in vcpu {
                 group = proven(member, &clocks).unwrap_or(group);
                 member.group = group;
@@ -131,7 +131,7 @@ impl<'a> Roster<'a> {
         for member in members.iter_mut() {
             number += u32::from(last.replace(member.group) != Some(member.group));
             member.vm = number;
-            member.pid = if let Group::Process(pid) = member.group { Some(pid) } else { None };
+            member.pid = if let Kinship::Process(pid) = member.group { Some(pid) } else { None };
         }
         Ok(Self { members })
     }
@@ -140,7 +140,7 @@ impl<'a> Roster<'a> {
 fn members<'a>(correlated: &Correlated<'a>, room: &impl Room<'a>) -> Result<&'a mut [Member], NoRoom> {
     let mut members = List::default();
     for stretch in correlated.solution.stretches().filter(|stretch| stretch.clock.is_some()) {
-        members.push(room, Member { vm: 0, pid: None, stretch, group: Group::Nameless(0) })?;
+        members.push(room, Member { vm: 0, pid: None, stretch, group: Kinship::Nameless(0) })?;
     }
     Ok(members.into_slice())
 }
@@ -150,17 +150,18 @@ type ClockKey = (u64, u64);
 
 /// A stretch's clock, if sharing it makes two vCPUs one VM.
 ///
-/// Many VMs have an offset of 0, and one estimate serves all that it fits. Those count only for want of threads.
+/// Many VMs have an offset of 0, and one choice within bounds serves all that it fits. Those count only for want
+/// of threads. A clock that the trace does not prove never counts.
 fn own_clock(stretch: &Stretch, knows_threads: bool) -> Option<ClockKey> {
-    let clock = stretch.clock?;
+    let clock = stretch.clock.filter(|_| stretch.certainty != Certainty::Estimated)?;
     let is_telling = clock.offset() != 0 && stretch.certainty != Certainty::Bounded;
     (is_telling || !knows_threads).then(|| (clock.offset(), clock.multiplier()))
 }
 
-/// When a stretch's first stamp was made.
+/// When a stretch's first stamp was surely made.
 fn first_moment(stretch: &Stretch) -> Option<Interval> {
     let doubt = stretch.interval.map_or(0, |(least, greatest)| greatest.wrapping_sub(least));
-    let (time, _) = stretch.span?;
+    let (time, _) = stretch.span.filter(|_| stretch.certainty != Certainty::Estimated)?;
     Some(Interval { start: time.saturating_sub(doubt), end: time.saturating_add(doubt) })
 }
 

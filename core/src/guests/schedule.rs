@@ -28,7 +28,7 @@ pub(super) enum ThreadChange<'a> {
 
 /// Time in which records of one CPU or thread are missing.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Loss {
+pub(super) struct RecordLoss {
     pub(super) owner: Owner,
     pub(super) time: Interval,
 }
@@ -42,7 +42,7 @@ pub struct Schedule<'a> {
     /// Each thread that was woken and when, in order.
     pub(super) wakeups: &'a [(u32, u64)],
     /// By owner, then by time.
-    pub(super) losses: &'a [Loss],
+    pub(super) losses: &'a [RecordLoss],
     /// When the records of any owner are missing.
     pub(super) any_losses: &'a [Interval],
     pub(super) extent: Option<Interval>,
@@ -130,6 +130,12 @@ impl<'a> Schedule<'a> {
     pub(super) fn has_loss(&self, owner: Owner, time: Interval) -> bool {
         let own = touching(with_key(self.losses, owner, |loss| loss.owner), time, |loss| loss.time);
         own.iter().any(|loss| loss.time.overlap(time) > 0)
+    }
+
+    /// When records of any owner are first missing within an interval.
+    pub(super) fn first_loss(&self, time: Interval) -> Option<u64> {
+        let mut losses = touching(self.any_losses, time, |loss| *loss).iter();
+        losses.find(|loss| loss.overlap(time) > 0).map(|loss| loss.start.max(time.start))
     }
 
     fn notes_of(&self, tid: u32) -> &'a [ThreadNote<'a>] {

@@ -1,13 +1,13 @@
 //! The one pass over the host's records: switches, names and tracepoints.
 
-use super::error::{GuestsError, MAX_EVENTS, MAX_VCPUS};
+use super::error::{GuestsError, MAX_VCPUS, MAX_VM_EVENTS};
 use super::facts::Turn;
 use super::interval::{Interval, unite};
 use super::ordered::{SmallMap, bytes_to_sort, merge_sort};
 use super::sample::{KvmSample, OpenExit, Said, link_details};
-use super::schedule::{Loss, Schedule, ThreadChange, ThreadNote};
+use super::schedule::{RecordLoss, Schedule, ThreadChange, ThreadNote};
 use super::turns::{Occupancy, Settled};
-use crate::perf_data::{AttrFlags, Body, File, RecordKind, Task, TimeConv};
+use crate::perf_data::{Attr, AttrFlags, Body, File, RecordKind, Task, TimeConv};
 use crate::recording::{Entry, Owner, Recording};
 use crate::room::{List, NoRoom, Room, bytes_for};
 use crate::tracepoint::{Formats, Tracepoint, TracepointKind};
@@ -20,7 +20,7 @@ const FEW_SAMPLES: usize = 1 << 14;
 
 /// What a pass is to keep.
 #[derive(Clone, Copy)]
-pub(super) struct Request {
+pub(super) struct SidebandRequest {
     /// From perf's time to ticks; `None` keeps nanoseconds.
     pub(super) clock: Option<TimeConv>,
     /// When the trace ends, in ticks. The last thread on each CPU holds it until then.
@@ -40,9 +40,9 @@ pub(super) struct Sideband<'a> {
     pub(super) owners: &'a [Owner],
 }
 
-struct Gatherer<'a, 'r, R> {
+struct SidebandPass<'a, 'r, R> {
     room: &'r R,
-    request: Request,
+    request: SidebandRequest,
     /// In nanoseconds, as are `first_switch` and `last_record`.
     wanted: Interval,
     formats: Formats,
@@ -58,7 +58,7 @@ struct Gatherer<'a, 'r, R> {
     owners: SmallMap<'a, Owner, Occupancy>,
     kvm_threads: SmallMap<'a, Task, Option<u32>>,
     turns: List<'a, Turn>,
-    losses: List<'a, Loss>,
+    losses: List<'a, RecordLoss>,
     notes: List<'a, ThreadNote<'a>>,
     wakeups: List<'a, (u32, u64)>,
     samples: List<'a, KvmSample>,
@@ -67,6 +67,16 @@ struct Gatherer<'a, 'r, R> {
 fn is_read(kind: RecordKind) -> bool {
     use RecordKind as K;
     matches!(kind, K::SAMPLE | K::SWITCH | K::SWITCH_CPU_WIDE | K::ITRACE_START | K::LOST) || is_note(kind)
+}
+
+/// As with `perf record --overwrite`. The switches of such an event are not used.
+fn is_newest_first(attr: &Attr) -> bool {
+    attr.flags.contains(AttrFlags::WRITE_BACKWARD)
+}
+
+/// Whether `perf inject --guest-data` merged a sample in. One that the host took in a guest has the same mode.
+fn is_merged_in(recording: &Recording<'_>, entry: &Entry<'_>) -> bool {
+    entry.record.mode().is_guest() && recording.indexed(entry).is_some_and(|event| event.guest.is_some())
 }
 
 fn is_note(kind: RecordKind) -> bool {
@@ -95,6 +105,9 @@ impl RecordCounts {
                 Some(_) => counts.samples += 1,
                 None => counts.switches += usize::from(!is_sample),
             }
+            // Each copy of an overwritten ring is a loss.
+            counts.switches +=
+                usize::from(is_sample && entry.event.is_some_and(|(_, attr)| is_newest_first(attr)));
             counts.records += 1;
             counts.notes += usize::from(is_note(entry.record.kind()));
         }
@@ -133,7 +146,7 @@ impl RecordCounts {
             List::<(Task, Option<u32>)>::bytes_for(threads),
             List::<(u32, OpenExit)>::bytes_for(threads),
             bytes_to_sort::<Turn>(switches),
-            bytes_to_sort::<Loss>(switches),
+            bytes_to_sort::<RecordLoss>(switches),
             bytes_to_sort::<Interval>(switches),
             bytes_to_sort::<ThreadNote<'_>>(notes),
             bytes_to_sort::<(u32, u64)>(samples),
@@ -146,7 +159,7 @@ impl RecordCounts {
 impl<'a> Sideband<'a> {
     pub(super) fn read(
         recording: &Recording<'a>,
-        request: Request,
+        request: SidebandRequest,
         room: &impl Room<'a>,
     ) -> Result<Self, GuestsError> {
         let attrs = recording.data.as_ref().map_or(&[][..], |data| data.attrs);
@@ -157,7 +170,7 @@ impl<'a> Sideband<'a> {
             end: clock.to_ns(time.end),
         };
         let wanted = request.clock.zip(request.only_turns).map(|(clock, time)| in_ns(clock, time));
-        let mut gatherer = Gatherer {
+        let mut pass = SidebandPass {
             room,
             request,
             wanted: wanted.filter(|time| time.start <= time.end).unwrap_or(Interval::ALL),
@@ -167,7 +180,9 @@ impl<'a> Sideband<'a> {
                 .queues
                 .iter()
                 .any(|queue| matches!(queue.owner, Some(Owner::Thread(_)))),
-            has_switch_records: attrs.iter().any(|attr| attr.flags.contains(AttrFlags::CONTEXT_SWITCH)),
+            has_switch_records: attrs
+                .iter()
+                .any(|attr| attr.flags.contains(AttrFlags::CONTEXT_SWITCH) && !is_newest_first(attr)),
             saw_switch: false,
             is_cpu_wide: false,
             first_switch: u64::MAX,
@@ -181,8 +196,11 @@ impl<'a> Sideband<'a> {
             wakeups: List::default(),
             samples: List::default(),
         };
-        recording.sideband(is_read).try_for_each(|entry| gatherer.visit(&entry))?;
-        Ok(gatherer.finish()?)
+        recording
+            .sideband(is_read)
+            .filter(|entry| !is_merged_in(recording, entry))
+            .try_for_each(|entry| pass.visit(&entry))?;
+        Ok(pass.finish()?)
     }
 
     /// Keeps only the threads' names, for when perf's time cannot be set against the trace's.
@@ -191,7 +209,7 @@ impl<'a> Sideband<'a> {
     }
 }
 
-impl<'a, R: Room<'a>> Gatherer<'a, '_, R> {
+impl<'a, R: Room<'a>> SidebandPass<'a, '_, R> {
     fn ticks(&self, nanoseconds: u64) -> u64 {
         self.request.clock.map_or(nanoseconds, |clock| clock.to_tsc(nanoseconds))
     }
@@ -213,6 +231,13 @@ impl<'a, R: Room<'a>> Gatherer<'a, '_, R> {
         let tracepoint = self.tracepoint_of(entry);
         let Some(state) = self.owners.entry(self.room, owner, Occupancy::new(owner))? else { return Ok(()) };
         self.last_record = self.last_record.max(time);
+        if entry.event.is_some_and(|(_, attr)| is_newest_first(attr)) {
+            let settled = state.goes_back(time);
+            self.keep(settled)?;
+            let tracepoint = tracepoint.filter(|_| self.request.only_turns.is_none());
+            return tracepoint
+                .map_or(Ok(()), |tracepoint| self.keep_tracepoint(&tracepoint, time, owner, task));
+        }
         if let Some(Body::Lost(_)) = body {
             let settled = state.loses(Some(task).filter(|task| task.tid != u32::MAX), time);
             return Ok(self.keep(settled)?);
@@ -289,9 +314,13 @@ impl<'a, R: Room<'a>> Gatherer<'a, '_, R> {
         if self.samples.len() == FEW_SAMPLES && !self.room.is_fixed() {
             /// Few samples of KVM's tracepoints take less in the file.
             const SAMPLE_BYTES: usize = 96;
-            self.samples.reserve(self.room, (self.sideband_bytes / SAMPLE_BYTES).min(MAX_EVENTS), sample)?;
+            self.samples.reserve(
+                self.room,
+                (self.sideband_bytes / SAMPLE_BYTES).min(MAX_VM_EVENTS),
+                sample,
+            )?;
         }
-        if self.samples.len() == MAX_EVENTS {
+        if self.samples.len() == MAX_VM_EVENTS {
             return Err(GuestsError::TooManyEvents);
         }
         Ok(self.samples.push(self.room, sample)?)
@@ -307,15 +336,16 @@ impl<'a, R: Room<'a>> Gatherer<'a, '_, R> {
             self.turns.push(self.room, Turn { time: in_ticks(self, turn.time), ..turn })?;
         }
         loss.map_or(Ok(()), |loss| {
-            self.losses.push(self.room, Loss { time: in_ticks(self, loss.time), ..loss })
+            self.losses.push(self.room, RecordLoss { time: in_ticks(self, loss.time), ..loss })
         })
     }
 
     fn finish(mut self) -> Result<Sideband<'a>, NoRoom> {
         let room = self.room;
         for index in 0..self.owners.entries.len() {
-            let open = self.owners.entries.get(index).map(|(_, state)| state.close(u64::MAX, true));
-            self.keep(open.unwrap_or_default())?;
+            let Some(&(_, state)) = self.owners.entries.get(index) else { break };
+            self.keep(state.close(u64::MAX, true))?;
+            self.keep(state.overwritten())?;
         }
         // The thread that tracing starts in is soon out of date, unless switches are recorded.
         let has_switches = (self.saw_switch || self.has_switch_records) && self.first_switch != u64::MAX;
@@ -333,7 +363,7 @@ impl<'a, R: Room<'a>> Gatherer<'a, '_, R> {
         merge_sort(&mut self.turns, room, |turn| turn.owner)?;
         merge_sort(&mut self.notes, room, |note| (note.task.tid, note.time))?;
         merge_sort(&mut self.wakeups, room, |wakeup| *wakeup)?;
-        merge_sort(&mut self.losses, room, |loss| loss.owner)?;
+        merge_sort(&mut self.losses, room, |loss| (loss.owner, loss.time.start))?;
         merge_sort(&mut self.samples, room, |sample| sample.time)?;
         let any_losses = room.lend_with(self.losses.len(), |index| {
             self.losses.get(index).map(|loss| loss.time).unwrap_or_default()

@@ -2,7 +2,7 @@
 
 use super::facts::Turn;
 use super::interval::Interval;
-use super::schedule::Loss;
+use super::schedule::RecordLoss;
 use crate::perf_data::Task;
 use crate::recording::Owner;
 
@@ -18,24 +18,56 @@ pub(super) struct Occupancy {
     /// The last record said that a task left, and not which comes.
     is_vacant: bool,
     last_record: u64,
+    /// Of a ring that is saved newest first: the newest record of this copy, and the time from the last copy's
+    /// newest to this one's oldest, which may have been overwritten.
+    overwritten: Option<(u64, Interval)>,
 }
 
 /// What a record settles.
 #[derive(Default)]
 pub(super) struct Settled {
     pub(super) turn: Option<Turn>,
-    pub(super) loss: Option<Loss>,
+    pub(super) loss: Option<RecordLoss>,
 }
 
 impl Occupancy {
     pub(super) const fn new(owner: Owner) -> Self {
-        Self { owner, running: None, since: 0, is_expected: false, is_vacant: false, last_record: 0 }
+        Self {
+            owner,
+            running: None,
+            since: 0,
+            is_expected: false,
+            is_vacant: false,
+            last_record: 0,
+            overwritten: None,
+        }
     }
 
     /// Notes a record of any kind. It returns the time, which never runs back.
     pub(super) fn advance(&mut self, time: u64) -> u64 {
         self.last_record = self.last_record.max(time);
         self.last_record
+    }
+
+    /// Notes a record of a ring that overwrites itself. One that is newer than the last starts another copy of it.
+    pub(super) fn goes_back(&mut self, time: u64) -> Settled {
+        match &mut self.overwritten {
+            Some((_, hidden)) if time <= hidden.end => {
+                hidden.end = time;
+                Settled::default()
+            }
+            _ => {
+                let (settled, start) = (self.overwritten(), self.overwritten.map_or(0, |(newest, _)| newest));
+                self.overwritten = Some((time.max(start), Interval { start, end: time }));
+                settled
+            }
+        }
+    }
+
+    /// What the ring's last copy may lack.
+    pub(super) fn overwritten(&self) -> Settled {
+        let hidden = self.overwritten.map(|(_, time)| time).filter(|time| time.length() > 0);
+        Settled { turn: None, loss: hidden.map(|time| RecordLoss { owner: self.owner, time }) }
     }
 
     /// Tracing starts in a task, whose own record of coming in may follow.
@@ -92,7 +124,7 @@ impl Occupancy {
         let start = self.last_record;
         let (turn, end) = (self.close(start, false).turn, self.advance(time));
         self.run(task, end, true);
-        Settled { turn, loss: Some(Loss { owner: self.owner, time: Interval { start, end } }) }
+        Settled { turn, loss: Some(RecordLoss { owner: self.owner, time: Interval { start, end } }) }
     }
 
     /// The turn of the task that runs, were it to end now.
@@ -106,7 +138,7 @@ impl Occupancy {
 
     /// The records contradict each other, so some are missing.
     fn doubt(&self, now: u64) -> Settled {
-        let loss = Loss { owner: self.owner, time: Interval { start: self.since, end: now } };
+        let loss = RecordLoss { owner: self.owner, time: Interval { start: self.since, end: now } };
         Settled { turn: None, loss: Some(loss).filter(|_| !self.is_expected || self.is_vacant) }
     }
 

@@ -14,10 +14,12 @@ use crate::vmx::Kind;
 
 /// Where a vCPU with no switch records is.
 #[derive(Clone, Copy, Default)]
-struct Whereabouts {
+struct Residence {
     owner: Option<Owner>,
     /// When another vCPU took its CPU, and how many gaps the trace had had by then.
     displaced: Option<(u64, u64)>,
+    /// The index of the wait that ended with its arrival there.
+    arrival: Option<usize>,
 }
 
 /// Collects the waits of all vCPUs.
@@ -30,7 +32,7 @@ impl<'a> Waits<'a> {
         // A wait has up to three causes, and each vCPU has two more at each end.
         let waits = turns.saturating_mul(3).saturating_add(vcpus.saturating_mul(10)).saturating_add(events);
         let tables = bytes_to_sort::<u32>(vcpus)
-            + bytes_for::<Whereabouts>(vcpus)
+            + bytes_for::<Residence>(vcpus)
             + List::<(Owner, u32)>::bytes_for(queues);
         bytes_to_sort::<Wait>(waits).saturating_add(bytes_to_sort::<Turn>(turns)).saturating_add(tables)
     }
@@ -75,12 +77,17 @@ impl<'a> Waits<'a> {
         if vcpus.iter().all(|vcpu| vcpu.has_switches) {
             return Ok(());
         }
-        let (places, mut gaps) = (room.lend(vcpus.len(), Whereabouts::default())?, 0);
+        let (places, mut gaps) = (room.lend(vcpus.len(), Residence::default())?, 0);
         let mut residents = SmallMap::new(usize::MAX);
         let lacks_switches = |vcpu: usize| vcpus.get(vcpu).is_some_and(|vcpu| !vcpu.has_switches);
         for mark in marks_in_order {
             gaps += u64::from(mark.is_gap());
             let (vcpu, owner) = (mark.vcpu as usize, mark.owner);
+            if mark.is(Kind::Exit)
+                && let Some(place) = places.get(vcpu).filter(|place| place.owner != Some(owner))
+            {
+                self.delay_move(place.arrival, mark);
+            }
             let arrives = (mark.opens_stay() || mark.is(Kind::VmcsLoad)) && vcpu < vcpus.len();
             let Some(now) = mark.time().filter(|_| arrives) else { continue };
             let Some(resident) = residents.entry(room, owner, mark.vcpu)? else { continue };
@@ -91,12 +98,12 @@ impl<'a> Waits<'a> {
                 place.displaced = place.displaced.or(Some((now, gaps)));
             }
             let Some(place) = places.get_mut(vcpu) else { continue };
-            let Whereabouts { owner: left, displaced } =
-                core::mem::replace(place, Whereabouts { owner: Some(owner), displaced: None });
+            let (left, displaced) = (place.owner.replace(owner), place.displaced.take());
             if let Some(left) =
                 left.filter(|left| lacks_switches(vcpu) && (*left != owner || displaced.is_some()))
             {
                 let (since, gaps_then) = displaced.unwrap_or((now, gaps));
+                place.arrival = Some(self.0.len());
                 let cause = (gaps_then == gaps).then_some(WaitCause::Unspecified);
                 self.0.push(
                     room,
@@ -120,6 +127,14 @@ impl<'a> Waits<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Times run early, so a vCPU can seem to arrive on one CPU before its exit on the last.
+    fn delay_move(&mut self, wait: Option<usize>, exit: &Mark) {
+        let wait = wait.and_then(|index| self.0.get_mut(index)).filter(|wait| wait.owner == exit.owner);
+        if let Some((wait, time)) = wait.zip(exit.time()) {
+            wait.time = Interval::at(time.max(wait.time.end));
+        }
     }
 
     /// For a vCPU with no switch records: the halts that `kvm_vcpu_wakeup` tells of. Ticks are nanoseconds.
@@ -193,7 +208,7 @@ impl<'a, R: Room<'a>> ThreadWaits<'_, 'a, R> {
         let wakeups = self.schedule.wakeups;
         let wakeup = wakeups.get(wakeups.partition_point(|wakeup| *wakeup < (self.tid, time.start)));
         match wakeup.filter(|(tid, woken)| *tid == self.tid && *woken < time.end) {
-            Some(&(_, woken)) if self.first_loss(time).is_none() => {
+            Some(&(_, woken)) if self.schedule.first_loss(time).is_none() => {
                 self.add(Some(WaitCause::Halted), time.start, woken, turn.owner, next_owner)?;
                 self.add(Some(WaitCause::Woken), woken, time.end, next_owner, next_owner)
             }
@@ -209,16 +224,11 @@ impl<'a, R: Room<'a>> ThreadWaits<'_, 'a, R> {
         owner: Owner,
         next_owner: Owner,
     ) -> Result<(), NoRoom> {
-        let loss = self.first_loss(time);
+        let loss = self.schedule.first_loss(time);
         if loss.is_none_or(|loss| loss > time.start) && (time.length() > 0 || owner != next_owner) {
             self.add(Some(cause), time.start, loss.unwrap_or(time.end), owner, next_owner)?;
         }
         loss.map_or(Ok(()), |loss| self.add(None, loss, time.end, owner, next_owner))
-    }
-
-    fn first_loss(&self, time: Interval) -> Option<u64> {
-        let mut losses = touching(self.schedule.any_losses, time, |loss| *loss).iter();
-        losses.find(|loss| loss.overlap(time) > 0).map(|loss| loss.start.max(time.start))
     }
 
     fn add(

@@ -1,7 +1,7 @@
 //! From steps to events: joins the clock and the transitions, and says where time breaks.
 
 use super::event::Event;
-use super::transitions::{Moment, Transitions};
+use super::transitions::{PacketTime, Transitions};
 use crate::clock::Timing;
 use crate::clock::host::{HostClock, HostStamp, StampSource};
 use crate::stream::{Interpreter, Step};
@@ -65,7 +65,7 @@ impl Follower {
         self.is_synchronised = true;
         if self.awaits_mtc && matches!(step, Step::Mtc(_)) {
             self.awaits_mtc = false;
-            self.transitions.break_time(Moment::now(&mut self.clock, offset));
+            self.transitions.break_time(PacketTime::now(&mut self.clock, offset));
             self.clock.on_step(stream, step);
             self.transitions.announce(stream, &mut self.clock, offset);
         } else if !self.clock.on_step(stream, step) {
@@ -79,7 +79,7 @@ impl Follower {
 
     pub(crate) fn on_stamp(&mut self, stream: &Interpreter, offset: u64, stamp: HostStamp) {
         self.is_synchronised = true;
-        let before = Moment::now(&mut self.clock, offset);
+        let before = PacketTime::now(&mut self.clock, offset);
         self.clock.on_stamp(stamp);
         let step = before.tsc.zip(self.clock.now()).and_then(|(before, now)| now.checked_sub(before));
         let was_behind = |step| before.is_lower_bound && (self.awaits_mtc || step >= self.half_mtc_wrap());
@@ -93,7 +93,7 @@ impl Follower {
     /// Says that trace is missing at this offset.
     pub(crate) fn lose(&mut self, offset: u64) {
         if core::mem::take(&mut self.is_synchronised) {
-            self.transitions.lose(Moment::now(&mut self.clock, offset));
+            self.transitions.lose(PacketTime::now(&mut self.clock, offset));
             self.clock.forget();
             self.awaits_mtc = false;
         }

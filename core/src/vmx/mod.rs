@@ -14,7 +14,6 @@ mod transitions;
 pub use branch::Branch;
 pub use branch::BranchFlags;
 pub use event::{Event, Kind};
-#[allow(unused_imports)]
 pub(crate) use follower::Follower;
 pub use reason::exit_reason_name;
 pub use tracker::Tracker;

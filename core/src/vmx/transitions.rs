@@ -13,14 +13,14 @@ const QUEUE_LEN: usize = 5;
 
 /// The place and time of a packet.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Moment {
+pub(super) struct PacketTime {
     offset: u64,
     pub(super) tsc: Option<u64>,
     pub(super) is_lower_bound: bool,
     is_estimate: bool,
 }
 
-impl Moment {
+impl PacketTime {
     pub(super) fn now(clock: &mut HostClock, offset: u64) -> Self {
         let (is_lower_bound, is_estimate) = (clock.is_lower_bound(), clock.is_estimate());
         Self { offset, tsc: clock.tell(), is_lower_bound, is_estimate }
@@ -29,7 +29,7 @@ impl Moment {
 
 /// The packet that ends a transition's group.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-enum Ending {
+enum GroupEnd {
     Branch,
     Enable,
     Other,
@@ -52,7 +52,7 @@ struct Prelude {
 struct Pending {
     event: Event,
     /// The PIP may be a mere write to CR3. Only this ending says not.
-    needs: Option<Ending>,
+    needs: Option<GroupEnd>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -68,7 +68,7 @@ pub(super) struct Transitions {
     guest_cr3: Option<u64>,
     /// The first time that the host left context since it last surely ran. If only the kernel is traced, that
     /// may have been an entry to a guest's user mode, which need not send a PIP.
-    left_context: Option<Moment>,
+    left_context: Option<PacketTime>,
     prelude: Prelude,
     pending: Option<Pending>,
     events: Deque<Event, QUEUE_LEN>,
@@ -96,20 +96,20 @@ impl Transitions {
         offset: u64,
         step: Step,
     ) {
-        let mut now = || Moment::now(clock, offset);
+        let mut now = || PacketTime::now(clock, offset);
         match step {
             Step::Outcomes { .. } | Step::Psb => self.flush(),
-            Step::Target(ip) => self.on_target(stream, Ending::Branch, ip, now),
+            Step::Target(ip) => self.on_target(stream, GroupEnd::Branch, ip, now),
             Step::Enable(ip) => {
-                self.on_target(stream, Ending::Enable, ip, now);
+                self.on_target(stream, GroupEnd::Enable, ip, now);
                 self.is_off = false;
             }
             Step::Disable(ip) => self.on_disable(stream, ip, now()),
             Step::Source(ip) => {
-                self.settle(Ending::Other, None);
+                self.settle(GroupEnd::Other, None);
                 (self.prelude.has_source, self.prelude.source_ip) = (true, ip);
             }
-            Step::Place(..) => self.settle(Ending::Other, None),
+            Step::Place(..) => self.settle(GroupEnd::Other, None),
             Step::Paging { cr3, before } => self.on_paging(stream, cr3, before, now()),
             Step::Vmcs { before } => self.on_vmcs(stream, before, now()),
             Step::PsbEnd => self.prelude = Prelude::default(),
@@ -134,19 +134,19 @@ impl Transitions {
     #[inline]
     pub(super) fn flush(&mut self) {
         self.prelude = Prelude::default();
-        self.settle(Ending::Other, None);
+        self.settle(GroupEnd::Other, None);
     }
 
     /// Forgets everything but the events not yet taken.
-    pub(super) fn lose(&mut self, at: Moment) {
+    pub(super) fn lose(&mut self, at: PacketTime) {
         self.gap(Kind::Lost, at);
         (self.last_side, self.is_off, self.vmcs, self.vmcs_is_stale) = (None, false, None, false);
     }
 
     /// Says that durations do not hold across this point, if one could be running.
-    pub(super) fn break_time(&mut self, at: Moment) {
+    pub(super) fn break_time(&mut self, at: PacketTime) {
         if self.is_announced || self.pending.is_some() {
-            self.settle(Ending::Other, None);
+            self.settle(GroupEnd::Other, None);
             self.push(self.event(Kind::TimeGap, at));
             (self.is_announced, self.left_context) = (false, None);
         }
@@ -155,11 +155,11 @@ impl Transitions {
     /// Tells the side after a gap, as soon as it and the time are known.
     pub(super) fn announce(&mut self, stream: &Interpreter, clock: &mut HostClock, offset: u64) {
         if let Some(side) = stream.side().filter(|_| !stream.in_psb() && clock.now().is_some()) {
-            self.announce_at(side, || Moment::now(clock, offset));
+            self.announce_at(side, || PacketTime::now(clock, offset));
         }
     }
 
-    fn announce_at(&mut self, side: Side, now: impl FnOnce() -> Moment) {
+    fn announce_at(&mut self, side: Side, now: impl FnOnce() -> PacketTime) {
         if !(self.is_announced || self.is_off || self.pending.is_some()) {
             self.push(self.event(if side == Side::Host { Kind::InHost } else { Kind::InGuest }, now()));
             self.is_announced = true;
@@ -170,14 +170,14 @@ impl Transitions {
     fn on_target(
         &mut self,
         stream: &mut Interpreter,
-        ending: Ending,
+        ending: GroupEnd,
         ip: Option<u64>,
-        now: impl FnOnce() -> Moment,
+        now: impl FnOnce() -> PacketTime,
     ) {
         let prelude = core::mem::take(&mut self.prelude);
         // A PIP would have used up the prelude, so the CFE alone marks this one.
         if let Some(side) = prelude.bound_for {
-            self.settle(Ending::Other, None);
+            self.settle(GroupEnd::Other, None);
             stream.cross_to(side);
             (self.last_side, self.left_context) = (Some(side), None);
             self.pending = Some(Pending { event: self.transition(side, &prelude, now()), needs: None });
@@ -186,18 +186,18 @@ impl Transitions {
     }
 
     /// With the kernel traced, nothing but clearing TraceEn stops tracing asynchronously and without a target.
-    fn on_disable(&mut self, stream: &mut Interpreter, ip: Option<u64>, at: Moment) {
+    fn on_disable(&mut self, stream: &mut Interpreter, ip: Option<u64>, at: PacketTime) {
         let is_asynchronous = self.prelude.has_source && self.prelude.bound_for.is_none();
-        self.on_target(stream, Ending::Branch, ip, || at);
+        self.on_target(stream, GroupEnd::Branch, ip, || at);
         if is_asynchronous && ip.is_none() && stream.has_seen_pip() {
             self.switch_off(stream, at);
         } else if stream.side() == Some(Side::Host) && self.vmcs.is_some() && stream.has_seen_pip() {
-            let again = self.left_context.map(|first| Moment { is_lower_bound: true, ..first });
+            let again = self.left_context.map(|first| PacketTime { is_lower_bound: true, ..first });
             self.left_context = again.or(Some(at));
         }
     }
 
-    fn switch_off(&mut self, stream: &mut Interpreter, at: Moment) {
+    fn switch_off(&mut self, stream: &mut Interpreter, at: PacketTime) {
         if !self.is_off {
             self.gap(Kind::TraceOff, at);
         }
@@ -205,7 +205,7 @@ impl Transitions {
         self.is_off = true;
     }
 
-    fn on_vmcs(&mut self, stream: &Interpreter, before: Option<Side>, at: Moment) {
+    fn on_vmcs(&mut self, stream: &Interpreter, before: Option<Side>, at: PacketTime) {
         if !stream.in_psb() {
             self.flush();
         }
@@ -220,7 +220,7 @@ impl Transitions {
     }
 
     /// Learns the side from something that is no transition. A contradiction shows that trace is missing.
-    fn restate(&mut self, before: Option<Side>, side: Side, at: Moment) {
+    fn restate(&mut self, before: Option<Side>, side: Side, at: PacketTime) {
         let left_context = self.left_context.take();
         match left_context {
             _ if before.is_none_or(|before| before == side) => {}
@@ -231,9 +231,9 @@ impl Transitions {
         (self.last_side, self.is_off) = (Some(side), false);
     }
 
-    fn on_paging(&mut self, stream: &Interpreter, cr3: u64, before: Option<Side>, at: Moment) {
+    fn on_paging(&mut self, stream: &Interpreter, cr3: u64, before: Option<Side>, at: PacketTime) {
         let Some(side) = stream.side() else { return };
-        self.settle(Ending::Other, None);
+        self.settle(GroupEnd::Other, None);
         let (prelude, last_known) = (core::mem::take(&mut self.prelude), self.last_side);
         if stream.in_psb() {
             self.restate(before, side, at);
@@ -247,12 +247,12 @@ impl Transitions {
         let needs = match side {
             _ if stream.in_psb() => return,
             Side::Guest if is_proven && self.left_context.is_some() && prelude.bound_for.is_none() => {
-                Some(Ending::Branch)
+                Some(GroupEnd::Branch)
             }
             _ if is_proven && before != Some(side) => None,
             Side::Host if may_be_in_guest && prelude.has_source => None,
-            Side::Host if may_be_in_guest && self.vmcs.is_some() => Some(Ending::Enable),
-            Side::Guest if before.is_none() && last_known == Some(Side::Host) => Some(Ending::Branch),
+            Side::Host if may_be_in_guest && self.vmcs.is_some() => Some(GroupEnd::Enable),
+            Side::Guest if before.is_none() && last_known == Some(Side::Host) => Some(GroupEnd::Branch),
             _ => return,
         };
         let mut event = self.transition(side, &prelude, at);
@@ -260,7 +260,7 @@ impl Transitions {
         self.pending = Some(Pending { event, needs });
     }
 
-    fn transition(&self, to: Side, prelude: &Prelude, at: Moment) -> Event {
+    fn transition(&self, to: Side, prelude: &Prelude, at: PacketTime) -> Event {
         match to {
             Side::Guest => Event { host_ip: prelude.source_ip, ..self.event(Kind::Entry, at) },
             Side::Host => Event {
@@ -274,13 +274,13 @@ impl Transitions {
         }
     }
 
-    fn push_unmarked_entry(&mut self, at: Moment) {
+    fn push_unmarked_entry(&mut self, at: PacketTime) {
         self.push(Event { inferred: true, guest_cr3: None, ..self.event(Kind::Entry, at) });
         self.is_announced = at.tsc.is_some();
     }
 
     #[inline]
-    fn settle(&mut self, ending: Ending, target: Option<u64>) {
+    fn settle(&mut self, ending: GroupEnd, target: Option<u64>) {
         let Some(Pending { mut event, needs }) = self.pending.take() else { return };
         let left_context = self.left_context.take();
         let is_transition = needs.is_none_or(|needed| needed == ending);
@@ -295,13 +295,13 @@ impl Transitions {
         }
     }
 
-    fn gap(&mut self, kind: Kind, at: Moment) {
+    fn gap(&mut self, kind: Kind, at: PacketTime) {
         self.flush();
         self.push(self.event(kind, at));
         (self.is_announced, self.guest_cr3, self.left_context) = (false, None, None);
     }
 
-    fn event(&self, kind: Kind, at: Moment) -> Event {
+    fn event(&self, kind: Kind, at: PacketTime) -> Event {
         Event {
             kind,
             offset: at.offset,

@@ -42,6 +42,10 @@ pub const PTCORR_EXIT_TO_USERSPACE: u32 = 1 << 11;
 pub const PTCORR_EXIT_IS_NESTED: u32 = 1 << 12;
 /// Its `time` rests on a guest's stamp whose host time is only an estimate.
 pub const PTCORR_EXIT_IS_ESTIMATE: u32 = 1 << 13;
+/// Its `latency` and `entry_time` rest on such a stamp.
+pub const PTCORR_EXIT_LATENCY_IS_ESTIMATE: u32 = 1 << 14;
+/// Its `time` may be much too early, as after an overflow.
+pub const PTCORR_EXIT_IS_LOWER_BOUND: u32 = 1 << 15;
 
 /// A VM exit. What the recording does not show is `PTCORR_GUESTS_UNKNOWN` if it is an ID, and else lacks its flag.
 #[repr(C)]
@@ -129,6 +133,8 @@ fn export_exit(guests: &Guests<'_>, exit: &Exit) -> ptcorr_exit {
             (PTCORR_EXIT_TO_USERSPACE, exit.userspace.is_some()),
             (PTCORR_EXIT_IS_NESTED, exit.is_nested),
             (PTCORR_EXIT_IS_ESTIMATE, exit.is_estimate),
+            (PTCORR_EXIT_LATENCY_IS_ESTIMATE, entry.is_some_and(|entry| entry.is_estimate)),
+            (PTCORR_EXIT_IS_LOWER_BOUND, exit.is_lower_bound),
         ]),
         vcpu: exit.vcpu as u32,
         vm_number,

@@ -3,6 +3,7 @@
 pub mod exits;
 pub mod machines;
 pub mod times;
+pub mod totals;
 
 use ptcorr_core::guests::{Basis, Guests, GuestsError, Interval};
 use ptcorr_core::perf_data::TimeConv;

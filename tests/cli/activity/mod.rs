@@ -1,5 +1,6 @@
 //! `events`, `stats` and `timeline`.
 
+mod guests;
 mod perfetto;
 mod pkvm;
 mod pt;

@@ -77,6 +77,21 @@ fn bytes_become_events() {
 }
 
 #[test]
+fn an_overflow_that_skd007_hides_in_a_cyc_is_a_gap() {
+    let (pip, address) = (|non_root| Pip { cr3: 0x2000, non_root }, ip::low16(5));
+    let before = encode(&[Psb, pip(false), Vmcs(7), Tsc(1000), PsbEnd, pip(true), Tip(address)]);
+    let after = encode(&[Fup(address), Fup(address), pip(false), Tip(address)]);
+    // The second has the first byte of a longer CYC before the OVF.
+    for overflow in [&b"\x02\xf3"[..], b"\x07\x02\xf3"] {
+        let events = feed(&mut init(CONFIG).1, &[&before, overflow, &after].concat());
+        let kinds: Vec<_> = events.iter().map(|event| event.kind).collect();
+        assert_eq!(kinds, [PTCORR_VMX_IN_HOST, PTCORR_VMX_ENTRY, PTCORR_VMX_OVERFLOW, PTCORR_VMX_EXIT]);
+        assert_ne!(events[2].flags & PTCORR_VMX_IS_GAP, 0);
+        assert_ne!(events[3].flags & PTCORR_VMX_IS_INFERRED, 0);
+    }
+}
+
+#[test]
 fn an_impossible_clock_is_refused() {
     assert_eq!(init(ptcorr_vmx_config { size: 16, ..Default::default() }).0, PTCORR_OK);
     assert_eq!(init(ptcorr_vmx_config { ctc_ticks: 0, ..CONFIG }).0, PTCORR_E_RANGE);

@@ -8,6 +8,7 @@ use ptcorr_core::guests::Interval;
 use ptcorr_ffi::guests::exits::*;
 use ptcorr_ffi::guests::machines::*;
 use ptcorr_ffi::guests::times::*;
+use ptcorr_ffi::guests::totals::*;
 use ptcorr_ffi::guests::*;
 use ptcorr_ffi::recording::workspace::ptcorr_workspace;
 use ptcorr_ffi::recording::*;
@@ -144,8 +145,8 @@ fn c_reads_vms_exits_spans_and_turns() {
             (truth.exit.cpu, truth.pid, truth.tid, truth.vmcs)
         );
         assert_eq!(
-            (u64::from(exit.reason), exit.guest_ip),
-            (truth.cause.reason(run.scenario.hardware).into(), truth.exit.guest_ip)
+            (exit.reason, exit.guest_ip),
+            (truth.cause.reason(run.scenario.hardware).0, truth.exit.guest_ip)
         );
         let (mut nanoseconds, mut index, mut name, mut len, mut id) = (0, 0, null(), 0, PTCORR_NO_EXIT);
         assert_eq!(ptcorr_guests_get_nanoseconds(guests, exit.time, &mut nanoseconds), PTCORR_OK);
@@ -170,6 +171,20 @@ fn c_reads_vms_exits_spans_and_turns() {
         assert_eq!([summary.traced, total], [model.traced_within(Interval::ALL); 2]);
         assert_eq!(ptcorr_guests_visit_spans(guests, 4, Some(add_length), null_mut()), PTCORR_E_RANGE);
 
+        let (mut spent, mut host) = (ptcorr_time_spent::default(), ptcorr_host_time::default());
+        assert_eq!(
+            ptcorr_guests_get_time_spent(guests, 0, 0, u64::MAX, &mut spent, size_of_val(&spent)),
+            PTCORR_OK
+        );
+        let every_cpu = PTCORR_GUESTS_UNKNOWN;
+        assert_eq!(
+            ptcorr_guests_get_host_time(guests, every_cpu, 0, u64::MAX, &mut host, size_of_val(&host)),
+            PTCORR_OK
+        );
+        let waited = spent.halted + spent.blocked + spent.preempted + spent.woken + spent.switched_out;
+        assert_eq!(spent.in_guest + spent.handling + spent.handling_halts + waited + spent.unknown, total);
+        assert_eq!(spent.lost, model.time_spent(0, Interval::ALL).lost());
+
         let waits: Vec<ptcorr_span> =
             all(|index, wait, size| ptcorr_guests_get_wait(guests, 0, index, wait, size));
         let turns: Vec<ptcorr_turn> =
@@ -178,5 +193,7 @@ fn c_reads_vms_exits_spans_and_turns() {
             turns.iter().filter(|turn| turn.tid == vcpus[0].tid).map(|turn| turn.end - turn.start).sum();
         let waited: u64 = waits.iter().map(|wait| wait.end - wait.start).sum();
         assert_eq!(on_cpu + waited, summary.switches_end - summary.switches_start);
+        let idle: u64 = turns.iter().filter(|turn| turn.tid == 0).map(|turn| turn.end - turn.start).sum();
+        assert!(host.idle == idle && host.recorder > 0 && host.idle + host.recorder < host.known, "{host:?}");
     });
 }

@@ -1,9 +1,10 @@
 //! Reasons, waits and identity, against the truth of a simulated host.
 
 use ptcorr_core::guests::{Activity, Basis, Exit, Guests, WaitCause};
-use ptcorr_core::recording::Owner;
+use ptcorr_core::perf_data::RecordKind;
+use ptcorr_core::recording::{Owner, PerfData};
 use ptcorr_core::tracepoint::{Access, AccessKind};
-use ptcorr_hosted::room::Arena;
+use ptcorr_hosted::room::{Arena, HeapRoom};
 use ptcorr_tests::sim::kvm::{
     Cause, Hardware, KvmRun, KvmScenario, Linux, SwitchRecords, TrueExit, WaitKind,
 };
@@ -47,7 +48,7 @@ fn assert_told(guests: &Guests<'_>, exit: &Exit, truth: &TrueExit, hardware: Har
     );
     assert_eq!(exit.reason.is_some(), truth.exit.recorded, "{exit:x?} {truth:x?}");
     if let Some(reason) = exit.reason.filter(|_| hardware != Hardware::Arm) {
-        assert_eq!(u64::from(reason.code), u64::from(truth.cause.reason(hardware)));
+        assert_eq!(reason.code, truth.cause.reason(hardware).0);
     }
     if truth.exit.recorded && truth.details_recorded {
         assert_eq!(
@@ -172,21 +173,27 @@ fn tracepoints_alone_give_the_same_model() {
 
 #[test]
 fn with_tracepoints_alone_a_lost_one_gives_no_wrong_entry() {
-    let scenario = KvmScenario { lost_bursts: 0.03, ..KvmScenario::kvm_stat(Hardware::Svm, 1000) };
+    let scenario =
+        KvmScenario { lost_bursts: 0.03, migrations: 0.2, ..KvmScenario::kvm_stat(Hardware::Svm, 1000) };
     let (run, arena) = (KvmRun::of(&scenario), Arena::default());
     let bytes = run.perf_data().bytes;
     let guests = read(&bytes, &arena);
-    let recorded: Vec<_> = run.exits.iter().filter(|exit| exit.exit.recorded).collect();
-    assert_eq!(guests.exits().count(), recorded.len());
+    assert_eq!(guests.exits().count(), run.exits.iter().filter(|exit| exit.exit.recorded).count());
+    assert!(assert_true_entries(&guests, &run) > 600);
+}
+
+/// With tracepoints alone. Returns how many exits have an entry.
+#[track_caller]
+fn assert_true_entries(guests: &Guests<'_>, run: &KvmRun) -> usize {
     for exit in guests.exits() {
-        let is_it = |truth: &&&TrueExit| {
+        let is_it = |truth: &&TrueExit| {
             (Some(run.time(truth.exit.tracepoint_tsc)), Owner::Cpu(truth.exit.cpu)) == (exit.time, exit.owner)
         };
         let entry =
-            recorded.iter().find(is_it).unwrap().entry_after.map(|entry| run.time(entry.tracepoint_tsc));
+            run.exits.iter().find(is_it).unwrap().entry_after.map(|entry| run.time(entry.tracepoint_tsc));
         assert!(exit.reentry.is_none_or(|found| Some(found.time) == entry), "{exit:?} {entry:?}");
     }
-    assert!(guests.exits().filter(|exit| exit.reentry.is_some()).count() > 600);
+    guests.exits().filter(|exit| exit.reentry.is_some()).count()
 }
 
 #[test]
@@ -212,4 +219,34 @@ fn a_trace_that_shows_no_guest_gives_way_to_the_tracepoints() {
     let bytes = run.perf_data().bytes;
     let guests = read(&bytes, &arena);
     assert_eq!((guests.basis(), guests.exits().count()), (Basis::Tracepoints, run.exits.len()));
+}
+
+/// As `perf record --overwrite` saves it: newest first, and without CPU 1's records from before `since`.
+fn overwritten(bytes: &[u8], since: u64) -> Vec<u8> {
+    let arena = Arena::default();
+    let data = PerfData::parse(bytes, &HeapRoom::new(&arena, None)).unwrap();
+    let (mut samples, others): (Vec<_>, Vec<_>) =
+        data.entries().partition(|entry| entry.record.kind() == RecordKind::SAMPLE);
+    samples.retain(|entry| entry.id.cpu != Some(1) || entry.id.time >= Some(since));
+    samples.reverse();
+    let mut file = bytes[..data.header.records().rest().1 as usize].to_vec();
+    for entry in others.iter().chain(&samples) {
+        let start = file.len();
+        file.extend([entry.record.raw(), entry.record.payload()].concat());
+        if entry.record.kind() == RecordKind::HEADER_ATTR {
+            // Bit 27 of the attr's flags.
+            file[start + 8 + 40 + 3] |= 1 << 3;
+        }
+    }
+    file
+}
+
+#[test]
+fn a_ring_that_overwrites_itself_gives_no_wrong_entry() {
+    let scenario = KvmScenario { pt: false, pipe: true, migrations: 0.3, ..KvmScenario::default() };
+    let (run, arena) = (KvmRun::of(&scenario), Arena::default());
+    let bytes = overwritten(&run.perf_data().bytes, run.time(run.exits[200].exit.tsc));
+    let guests = read(&bytes, &arena);
+    assert!(!guests.schedule().has_switches());
+    assert!(assert_true_entries(&guests, &run) > 200);
 }

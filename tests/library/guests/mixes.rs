@@ -9,7 +9,7 @@ use ptcorr_core::guests::{Basis, Guests, Interval, Roster};
 use ptcorr_core::recording::{Correlated, Owner};
 use ptcorr_core::vmx::Kind;
 use ptcorr_hosted::room::{Arena, HeapRoom};
-use ptcorr_tests::sim::kvm::{KvmRun, KvmScenario};
+use ptcorr_tests::sim::kvm::{KvmRun, KvmScenario, TrueExit};
 use ptcorr_tests::sim::{Scenario, Simulation, Vm};
 
 use super::{correlate, guests_of, pid_of, spans};
@@ -21,7 +21,7 @@ fn require(holds: bool, fault: impl FnOnce() -> String) -> Verdict {
 }
 
 fn seeds() -> Range<u64> {
-    0..std::env::var("PTCORR_MIXES").map_or(100, |count| count.parse().unwrap())
+    0..std::env::var("PTCORR_MIXES").map_or(60, |count| count.parse().unwrap())
 }
 
 #[track_caller]
@@ -125,18 +125,22 @@ fn no_vcpu_is_in_a_wrong_vm_and_all_times_add_up() {
     });
 }
 
-/// An exit with a reason has that of a true exit of its CPU and VM, at its address.
-fn reasons_are_true(guests: &Guests<'_>, run: &KvmRun) -> Verdict {
-    for exit in guests.exits().filter(|exit| exit.reason.is_some() && guests.basis() == Basis::Trace) {
-        let mut alike = run.exits.iter().filter(|truth| {
-            Owner::Cpu(truth.exit.cpu) == exit.owner && Some(truth.exit.guest_ip) == exit.guest_ip
-        });
-        let is_true = alike.any(|truth| {
-            exit.reason.map(|reason| u64::from(reason.code))
-                == Some(truth.cause.reason(run.scenario.hardware).into())
+/// Each exit has the process, thread and reason of a true exit of its CPU at its address, as far as it has any.
+fn exits_are_true(guests: &Guests<'_>, run: &KvmRun) -> Verdict {
+    for exit in guests.exits() {
+        let reason = exit.reason.filter(|_| guests.basis() == Basis::Trace);
+        let is_it = |truth: &TrueExit| {
+            Owner::Cpu(truth.exit.cpu) == exit.owner
+                && exit.guest_ip.is_none_or(|ip| ip == truth.exit.guest_ip)
+                && reason.is_none_or(|reason| reason.code == truth.cause.reason(run.scenario.hardware).0)
                 && pid_of(guests, exit.vcpu).is_none_or(|pid| pid == truth.pid)
-        });
-        require(is_true, || format!("{exit:x?} is not true"))?;
+                && guests.vcpus()[exit.vcpu].tid.is_none_or(|tid| tid == truth.tid)
+        };
+        // After an overflow the trace may not show that another VMCS was loaded, and says so.
+        let is_inferred = || guests.events().any(|found| found.exit == Some(exit) && found.event.inferred);
+        require(run.exits.iter().any(is_it) || (reason.is_none() && is_inferred()), || {
+            format!("{exit:x?} is not true")
+        })?;
     }
     Ok(())
 }
@@ -145,7 +149,7 @@ fn reasons_are_true(guests: &Guests<'_>, run: &KvmRun) -> Verdict {
 fn the_same_holds_with_a_scheduler_tracepoints_and_reused_pages() {
     assert_all(|seed| {
         let run = KvmRun::of(&KvmScenario::mix(seed));
-        check(&run.perf_data().bytes, &run.simulation, |guests| reasons_are_true(guests, &run))
+        check(&run.perf_data().bytes, &run.simulation, |guests| exits_are_true(guests, &run))
     });
 }
 

@@ -17,7 +17,7 @@ use super::source::{Pt, cpu_of};
 use crate::activity::layout::{Unit, json_line};
 
 #[derive(Serialize)]
-struct Listed {
+struct ListedEvent {
     cpu: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tid: Option<u32>,
@@ -84,6 +84,8 @@ struct ListedExit {
     duration_ticks: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     latency_ticks: Option<u64>,
+    #[serde(skip_serializing_if = "Not::not")]
+    duration_is_estimate: bool,
 }
 
 impl ListedExit {
@@ -117,6 +119,7 @@ impl ListedExit {
             latency_ns: in_ns(latency),
             duration_ticks: duration.and_then(|ticks| time_base.tsc(ticks)),
             latency_ticks: latency.and_then(|ticks| time_base.tsc(ticks)),
+            duration_is_estimate: duration.is_some() && exit.reentry.is_some_and(|entry| entry.is_estimate),
         }
     }
 
@@ -127,11 +130,12 @@ impl ListedExit {
         let on_cpu = latency
             .filter(|latency| *latency != duration)
             .map(|latency| format!(", {} on a CPU", unit.show(latency)));
-        Some(format!("took {}{}", unit.show(duration), on_cpu.unwrap_or_default()))
+        let about = if self.duration_is_estimate { "an estimated " } else { "" };
+        Some(format!("took {about}{}{}", unit.show(duration), on_cpu.unwrap_or_default()))
     }
 }
 
-impl Listed {
+impl ListedEvent {
     fn new(source: &Pt<'_>, GuestEvent { event, owner, vcpu, exit, .. }: &GuestEvent) -> Self {
         let is_about_guest = matches!(event.kind, Kind::Entry | Kind::Exit | Kind::InGuest | Kind::VmcsLoad);
         let vcpu = vcpu.filter(|_| is_about_guest).map(|vcpu| &source.guests.vcpus()[vcpu]);
@@ -214,7 +218,7 @@ pub(crate) fn events(source: &Pt<'_>, json: bool, out: &mut dyn Write) -> Result
             && (found.event.kind.is_gap() || source.selects_vcpu_of(found))
     };
     for found in source.guests.events().filter(is_wanted) {
-        let listed = Listed::new(source, &found);
+        let listed = ListedEvent::new(source, &found);
         if json { json_line(out, &listed) } else { listed.write(source, &found, out) }?;
     }
     Ok(source.notes())

@@ -15,7 +15,7 @@ mod timeline;
 
 pub(crate) use events::events;
 pub(crate) use report::StatsRequest;
-pub(crate) use source::{Options, Pt};
+pub(crate) use source::{Pt, PtArgs};
 pub(crate) use stats::stats;
 pub(crate) use time_base::TimeBase;
 pub(crate) use timeline::timeline;

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use ptcorr_core::guests::{Basis, Gaps, GuestEvent, Interval, MAX_VCPUS};
+use ptcorr_core::perf_data::AttrFlags;
 use ptcorr_core::tracepoint::{Formats, TracepointKind};
 use ptcorr_core::vmx::Kind;
 use ptcorr_hosted::correlation::clock_notes;
@@ -29,6 +30,10 @@ impl Pt<'_> {
                  larger -m",
                 counted(recording.losses.records, "record")
             ));
+        }
+        let mut attrs = recording.data.iter().flat_map(|data| data.attrs);
+        if attrs.any(|attr| attr.flags.contains(AttrFlags::WRITE_BACKWARD)) {
+            notes.push("perf overwrote its rings (--overwrite), so the switches in them are not used, and each CPU's earlier records count as lost".to_owned());
         }
         if self.guests.has_too_many_vcpus() {
             notes.push(format!("there are more than {MAX_VCPUS} vCPUs; the rest are given no VM"));

@@ -18,7 +18,7 @@ use crate::outcome::Outcome;
 
 #[derive(clap::Args, Clone)]
 #[group(id = "pt")]
-pub(crate) struct Options {
+pub(crate) struct PtArgs {
     #[command(flatten)]
     pub(crate) correlation: CorrelationArgs,
 
@@ -58,7 +58,7 @@ pub(crate) struct Pt<'a> {
 }
 
 impl<'a> Pt<'a> {
-    pub(crate) fn new(input: &'a Input, options: &Options, filter: &'a Filter) -> Result<Self> {
+    pub(crate) fn new(input: &'a Input, options: &PtArgs, filter: &'a Filter) -> Result<Self> {
         let (correlated, guests) = if options.follows_instructions {
             input.traced_guests(&options.correlation.options())?
         } else {
