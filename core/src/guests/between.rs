@@ -97,6 +97,11 @@ impl Sight<'_, '_> {
         each(Activity::Unknown, Interval { start: now, end: time.end }, owner).map(|()| false)
     }
 
+    fn switches_within(&self, owner: Owner, time: Interval) -> bool {
+        let turns = self.schedule.turns_on(owner, time);
+        turns.iter().take(2).any(|turn| time.start < turn.time.end && turn.time.end < time.end)
+    }
+
     #[inline]
     fn sees_all(&self, time: Interval, owner: Owner, edges: (Edge<'_>, Edge<'_>)) -> bool {
         let (exit, entry) = match edges {
@@ -114,6 +119,8 @@ impl Sight<'_, '_> {
                 }
                 !(self.schedule.has_loss(owner, time) || self.schedule.has_loss(next_owner, time))
             }
+            // Its thread is not known, so any switch may have been its own.
+            _ if !self.has_switches && self.switches_within(owner, time) => false,
             // A coarse clock can put an entry on one CPU at the very time of the exit on another.
             (_, Some(exit), Some(entry)) => {
                 exit.coverage == entry.coverage || (time.length() == 0 && exit.owner != entry.owner)

@@ -5,7 +5,7 @@ use core::convert::Infallible;
 use super::between::Sight;
 use super::coverage::{self, Coverage};
 use super::decode::{decode, measure, owner_of, queues};
-use super::error::{GuestsError, MAX_VCPUS};
+use super::error::{GuestsError, MAX_VCPUS, NONE};
 use super::facts::{Basis, Unmatched};
 use super::identity::Sightings;
 use super::interval::Interval;
@@ -18,8 +18,9 @@ use super::roster::Roster;
 use super::sample::Said;
 use super::sideband::{RecordCounts, Sideband, SidebandRequest};
 use super::stays::{Known, Stays};
+use super::suspects::{bytes_to_deduce, deduce};
 use super::waits::Waits;
-use super::witness::Witness;
+use super::witness::witnessed;
 use crate::perf_data::Task;
 use crate::recording::{Correlated, Owner};
 use crate::room::{List, NoRoom, Room, bytes_for};
@@ -87,6 +88,8 @@ impl<'a> Guests<'a> {
             List::<Coverage>::bytes_for(marks),
             bytes_to_sort::<Interval>(marks.saturating_add(1)),
             bytes_to_sort::<ExitSample>(records.samples),
+            bytes_for::<Option<Task>>(marks),
+            bytes_to_deduce(vcpus),
             Sightings::bytes_for(events),
             bytes_to_arrange(vcpus, members),
             List::<Mark>::bytes_for(records.switches),
@@ -113,10 +116,16 @@ impl<'a> Guests<'a> {
         let has_reasons = formats.has(TracepointKind::KvmExit);
         let unmatched =
             if has_reasons { join(marks, samples, coverages, room)? } else { Unmatched::default() };
-        let mut sightings = Sightings::of_trace(marks, samples, schedule, room)?;
-        let drafts = sightings.drafts(room)?;
+        let tasks = witnessed(marks, samples, schedule, room)?;
+        deduce(marks, tasks, schedule, room)?;
+        let mut sightings = Sightings::of_trace(marks, tasks, samples, room)?;
+        let mut drafts = sightings.drafts(room)?;
+        sightings.assign(marks, tasks, &mut drafts, schedule, room)?;
+        let drafts = drafts.into_slice();
         let (vms, vcpus) = arrange(drafts, roster, &sideband, room)?;
-        sightings.assign(marks, drafts, Witness::new(samples, schedule), room)?;
+        for mark in marks.iter_mut() {
+            mark.vcpu = drafts.get(mark.vcpu as usize).map_or(NONE, |draft| draft.place);
+        }
 
         let order = time_order(marks, room)?;
         let mut waits = Waits::default();
@@ -157,7 +166,7 @@ impl<'a> Guests<'a> {
     ) -> Result<Self, NoRoom> {
         let (samples, schedule) = (sideband.samples, &sideband.schedule);
         let mut sightings = Sightings::of_threads(sideband.kvm_threads.iter().map(|(task, _)| *task), room)?;
-        let drafts = sightings.drafts(room)?;
+        let drafts = sightings.drafts(room)?.into_slice();
         let (vms, vcpus) = arrange(drafts, roster, &sideband, room)?;
         let thread = |index: usize| {
             drafts.get(index).and_then(|draft| Some((draft.task?, draft.place))).unwrap_or_default()

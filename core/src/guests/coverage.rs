@@ -178,10 +178,12 @@ impl<'a> Surveyor<'a, '_> {
 
     /// Whether a pause begins because its thread leaves the CPU. If so, the last coverage reaches to the switch.
     fn stops_with_thread(&mut self, queue: &Queue, since: u64, until: u64) -> bool {
-        let turn = self.schedule.turns_on(owner_of(queue), Interval::at(since)).last();
+        // The record of leaving may come first, and the trace then stops between two turns.
+        let lately = Interval { start: since.saturating_sub(SWITCH_SLACK), end: since };
+        let turn = self.schedule.turns_on(owner_of(queue), lately).last();
         // perf also pauses to take a snapshot, and often just before a switch.
         let left = turn.map(|turn| turn.time.end).filter(|_| !queue.overlapping);
         let left = left.filter(|time| *time <= until.min(since.saturating_add(SWITCH_SLACK)));
-        left.zip(self.coverages.last_mut()).map(|(time, last)| last.time.end = time).is_some()
+        left.zip(self.coverages.last_mut()).map(|(time, last)| last.time.end = time.max(since)).is_some()
     }
 }

@@ -3,11 +3,12 @@
 use super::error::{MAX_VCPUS, NONE};
 use super::facts::Vcpu;
 use super::interval::Interval;
-use super::mark::Mark;
+use super::mark::{Mark, earliest, latest};
 use super::ordered::{SmallMap, bytes_to_sort, find, merge_sort, with_key};
 use super::sample::KvmSample;
 use super::schedule::Schedule;
-use super::witness::{StayMarks, Witness};
+use super::tenures::{Tenure, Tenures};
+use super::witness::{StayMarks, stays};
 use crate::perf_data::Task;
 use crate::recording::Owner;
 use crate::room::{List, NoRoom, Room};
@@ -54,17 +55,11 @@ pub(super) struct Draft<'a> {
     pub(super) era: Interval,
     /// Its index among the vCPUs, once that is known.
     pub(super) place: u32,
+    /// It stands for stays on a VMCS that several VMs used, where the recording does not tell whose they are.
+    pub(super) is_disputed: bool,
     life: Option<Interval>,
     /// Of the sighting that `vcpu.vmcs` is from: lower is more like a hypervisor.
     rank: (bool, bool),
-}
-
-/// When a VMCS was one vCPU's.
-#[derive(Clone, Copy)]
-struct Tenure {
-    vmcs: u64,
-    life: Interval,
-    draft: u32,
 }
 
 pub(super) struct Sightings<'a>(SmallMap<'a, Key, Sighting>);
@@ -74,7 +69,10 @@ impl<'a> Sightings<'a> {
     pub(super) fn bytes_for(stays: usize) -> usize {
         let count = stays.min(MAX_VCPUS);
         let lists = List::<(Key, Sighting)>::bytes_for(count) + List::<Draft<'_>>::bytes_for(count);
-        lists + bytes_to_sort::<(Key, Sighting)>(count) + bytes_to_sort::<Tenure>(count)
+        lists
+            + bytes_to_sort::<(Key, Sighting)>(count)
+            + bytes_to_sort::<Tenure>(count)
+            + List::<(u64, u32)>::bytes_for(count)
     }
 
     pub(super) fn of_threads(
@@ -90,14 +88,13 @@ impl<'a> Sightings<'a> {
 
     pub(super) fn of_trace(
         marks: &[Mark],
+        tasks: &[Option<Task>],
         samples: &[KvmSample],
-        schedule: &Schedule<'a>,
         room: &impl Room<'a>,
     ) -> Result<Self, NoRoom> {
-        let (mut map, mut witness, mut last) =
-            (SmallMap::new(MAX_VCPUS), Witness::new(samples, schedule), None::<Key>);
-        for stay in (0..marks.len()).filter_map(|index| StayMarks::ending_at(marks, index)) {
-            let key = key_of(&stay, witness.task(marks, &stay));
+        let (mut map, mut last) = (SmallMap::new(MAX_VCPUS), None::<Key>);
+        for (stay, task) in stays(marks).zip(tasks) {
+            let key = key_of(&stay, *task);
             let has_crossed = last.replace(key).is_some_and(|last| last.1 == key.1 && last.0 != key.0);
             let Some(sighting) = map.entry(room, key, Sighting::NEW)? else { continue };
             sighting.stays += 1;
@@ -118,7 +115,7 @@ impl<'a> Sightings<'a> {
         self.0.is_overfull
     }
 
-    pub(super) fn drafts(&mut self, room: &impl Room<'a>) -> Result<&'a mut [Draft<'a>], NoRoom> {
+    pub(super) fn drafts(&mut self, room: &impl Room<'a>) -> Result<List<'a, Draft<'a>>, NoRoom> {
         let mut standing = List::default();
         for entry in self.0.entries.iter().filter(|entry| self.stands(entry)) {
             standing.push(room, *entry)?;
@@ -143,13 +140,16 @@ impl<'a> Sightings<'a> {
             }
             if is_new {
                 let vcpu = Vcpu { vmcs, tid: task.map(|task| task.tid), seen_on, ..Vcpu::default() };
-                drafts.push(room, Draft { vcpu, task, era, place: NONE, life: seen.life, rank })?;
+                drafts.push(
+                    room,
+                    Draft { vcpu, task, era, place: NONE, life: seen.life, rank, is_disputed: false },
+                )?;
             }
             if let Some(sighting) = self.0.entry(room, key, seen)? {
                 sighting.draft = drafts.len().wrapping_sub(1) as u32;
             }
         }
-        Ok(drafts.into_slice())
+        Ok(drafts)
     }
 
     /// Whether a sighting counts. One VMCS cannot serve two processes at once, so there the rarer is an error of time.
@@ -166,54 +166,77 @@ impl<'a> Sightings<'a> {
         vmcs.is_none() || !rivals.any(overrules)
     }
 
-    /// Gives each transition and each load of a VMCS its vCPU.
+    /// Gives each transition and each load of a VMCS the index of its draft. `tasks` has each stay's thread.
+    ///
+    /// Stays on a VMCS that may have been either of two VMs' get a draft of their own.
     pub(super) fn assign(
         &self,
         marks: &mut [Mark],
-        drafts: &[Draft<'a>],
-        mut witness: Witness<'_, 'a>,
+        tasks: &[Option<Task>],
+        drafts: &mut List<'a, Draft<'a>>,
+        schedule: &Schedule<'a>,
         room: &impl Room<'a>,
     ) -> Result<(), NoRoom> {
-        let mut tenures = List::default();
-        for &((vmcs, ..), Sighting { life, draft, .. }) in self.0.entries.iter() {
-            if let Some(vmcs) = vmcs.filter(|_| draft != NONE) {
-                tenures.push(room, Tenure { vmcs, life: life.unwrap_or_default(), draft })?;
-            }
-        }
-        merge_sort(&mut tenures, room, |tenure| (tenure.vmcs, tenure.life.start))?;
-        let of_vmcs = |vmcs: Option<u64>| with_key(&tenures, vmcs, |tenure| Some(tenure.vmcs));
-        let place = |draft: Option<u32>| {
-            draft.and_then(|draft| drafts.get(draft as usize)).map_or(NONE, |draft| draft.place)
-        };
+        let (tenures, mut disputed, mut tasks) =
+            (self.tenures(schedule, room)?, SmallMap::new(MAX_VCPUS), tasks.iter());
         for index in 0..marks.len() {
             if let Some(stay) = StayMarks::ending_at(marks, index) {
-                let draft = match of_vmcs(stay.trusted_vmcs()) {
-                    [only] => Some(only.draft),
-                    _ => {
-                        let own = find(&self.0.entries, key_of(&stay, witness.task(marks, &stay)));
-                        let own = own.map(|seen| seen.draft).filter(|draft| *draft != NONE);
-                        own.or_else(|| nearest(of_vmcs(stay.chief.vmcs()), stay.chief.ticks))
+                let own = find(&self.0.entries, key_of(&stay, tasks.next().copied().flatten()));
+                let own = own.map(|seen| seen.draft).filter(|draft| *draft != NONE);
+                let (first, end) = (
+                    index - usize::from(stay.opening.is_some()),
+                    index + usize::from(stay.closing.is(Kind::Exit)),
+                );
+                let vmcs = stay.chief.vmcs();
+                let mut draft = own.or_else(|| tenures.user(vmcs?, || window(marks, end.wrapping_sub(1))));
+                if let Some(vmcs) = vmcs.filter(|vmcs| draft.is_none() && tenures.knows(*vmcs)) {
+                    if disputed.get(vmcs).is_none() && drafts.len() < MAX_VCPUS {
+                        disputed.entry(room, vmcs, drafts.len() as u32)?;
+                        drafts.push(room, Draft::disputed(vmcs))?;
                     }
-                };
-                let first = index - usize::from(stay.opening.is_some());
-                let end = index + usize::from(stay.closing.is(Kind::Exit));
+                    draft = disputed.get(vmcs).copied();
+                }
                 marks
                     .get_mut(first..end)
-                    .unwrap_or_default()
-                    .iter_mut()
-                    .for_each(|mark| mark.vcpu = place(draft));
+                    .into_iter()
+                    .flatten()
+                    .for_each(|mark| mark.vcpu = draft.unwrap_or(NONE));
             }
-            if let Some(load) =
-                marks.get_mut(index).filter(|mark| mark.is(Kind::VmcsLoad) || mark.is(Kind::InHost))
-            {
-                load.vcpu = place(nearest(of_vmcs(load.vmcs()), load.ticks));
+            let loaded = marks.get(index).filter(|mark| mark.is(Kind::VmcsLoad) || mark.is(Kind::InHost));
+            if let Some(draft) = loaded.and_then(|mark| tenures.user(mark.vmcs()?, || window(marks, index))) {
+                marks.get_mut(index).into_iter().for_each(|mark| mark.vcpu = draft);
             }
         }
         Ok(())
     }
+
+    fn tenures(&self, schedule: &Schedule<'a>, room: &impl Room<'a>) -> Result<Tenures<'a>, NoRoom> {
+        let mut list = List::default();
+        for &((vmcs, task, _), Sighting { life, draft, .. }) in self.0.entries.iter() {
+            if let Some(vmcs) = vmcs.filter(|_| draft != NONE) {
+                let reach = task.map_or(Interval::ALL, |task| schedule.life(task.tid));
+                let seen = life.unwrap_or(Interval::at(reach.start));
+                list.push(room, Tenure { vmcs, seen, reach, pid: task.map(|task| task.pid), draft })?;
+            }
+        }
+        Tenures::new(list, room)
+    }
 }
 
 impl Draft<'_> {
+    fn disputed(vmcs: u64) -> Self {
+        let vcpu = Vcpu { vmcs: Some(vmcs), ..Vcpu::default() };
+        Self {
+            vcpu,
+            task: None,
+            era: Interval::ALL,
+            place: NONE,
+            is_disputed: true,
+            life: None,
+            rank: (true, true),
+        }
+    }
+
     /// Whether another VMCS of its thread is a later vCPU, and not a nested guest's or its own.
     fn is_followed_by(&self, life: Interval, vmcs: Option<u64>, rank: (bool, bool)) -> bool {
         let has_hypervisor = !(self.rank.0 && rank.0);
@@ -242,12 +265,9 @@ fn key_of(stay: &StayMarks<'_>, task: Option<Task>) -> Key {
     }
 }
 
-/// Of the users of one VMCS in order, the one that is nearest in time.
-fn nearest(tenures: &[Tenure], time: u64) -> Option<u32> {
-    let next = tenures.partition_point(|tenure| tenure.life.start <= time);
-    let distance =
-        |tenure: &&Tenure| tenure.life.start.saturating_sub(time).max(time.saturating_sub(tenure.life.end));
-    tenures.iter().skip(next.saturating_sub(1)).take(2).min_by_key(distance).map(|tenure| tenure.draft)
+/// An interval that surely holds the mark with this index.
+fn window(marks: &[Mark], index: usize) -> Interval {
+    Interval { start: earliest(marks, index).unwrap_or(0), end: latest(marks, index).unwrap_or(u64::MAX) }
 }
 
 /// An exit's reason, from Event Trace or else from its `kvm_exit`.

@@ -80,7 +80,9 @@ fn number<'a>(
     merge_sort(&mut by_vmcs, room, |member| (member.stretch.vmcs, first_stamp(member)))?;
     // A VMCS may have served several VMs. This is the last that began before the vCPU was last seen.
     let member_of = |draft: &Draft<'_>| {
-        let own = with_key(&by_vmcs, Some(draft.vcpu.vmcs?), |member| member.stretch.vmcs);
+        let own = with_key(&by_vmcs, Some(draft.vcpu.vmcs.filter(|_| !draft.is_disputed)?), |member| {
+            member.stretch.vmcs
+        });
         own.get(own.partition_point(|member| first_stamp(member) <= draft.life().end).saturating_sub(1))
     };
     let own_pid = |draft: &Draft<'_>| pid_of(draft.task?);

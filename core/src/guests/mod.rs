@@ -22,6 +22,8 @@ mod sample;
 mod schedule;
 mod sideband;
 mod stays;
+mod suspects;
+mod tenures;
 mod time_spent;
 mod turns;
 mod waits;

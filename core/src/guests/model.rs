@@ -4,6 +4,7 @@ use core::num::NonZeroU64;
 
 use super::between::Sight;
 use super::coverage::Coverage;
+use super::error::NONE;
 use super::facts::{
     Activity, Basis, Exit, Gaps, GuestEvent, Reentry, Span, Unmatched, Vcpu, Vm, Wait, WaitCause,
 };
@@ -159,7 +160,8 @@ impl<'a> Guests<'a> {
         let sample = self.samples.get(mark.map_or(stay.source, |mark| mark.sample) as usize);
         let (mut told, event) =
             (sample.and_then(KvmSample::exit).unwrap_or_default(), mark.and_then(Mark::event));
-        let (access, userspace) = sample.map(|sample| sample.details(self.samples)).unwrap_or_default();
+        let (access, userspace) =
+            sample.map(|sample| sample.details(self.samples, self.details_end(stay))).unwrap_or_default();
         told.reason = self.reason(stay);
         told.qualification = event.and_then(|event| event.exit_qualification).or(told.qualification);
         let next = self.stays.get(stay.next as usize).filter(|_| stay.known.contains(Known::HANDLING));
@@ -297,6 +299,14 @@ impl<'a> Guests<'a> {
             }
             (before, after) = (Some((after, stay)), stay.next as usize);
         }
+    }
+
+    /// If the next exit's `kvm_exit` was lost, the samples that follow that exit seem to be of this one.
+    #[inline]
+    fn details_end(&self, stay: &Stay) -> u64 {
+        let next = self.stays.get(stay.next as usize);
+        let is_bare = |next: &&Stay| self.mark_of(next).is_some_and(|mark| mark.sample == NONE);
+        next.filter(is_bare).map_or(u64::MAX, |next| next.time.end)
     }
 
     fn mark_of(&self, stay: &Stay) -> Option<&'a Mark> {

@@ -80,11 +80,11 @@ impl KvmSample {
         })
     }
 
-    /// For an exit: what it was about, and how it went out to user space.
+    /// For an exit: what it was about, and how it went out to user space, by the samples up to a time.
     #[inline]
-    pub(super) fn details(&self, samples: &[Self]) -> (Option<Access>, Option<UserspaceExit>) {
+    pub(super) fn details(&self, samples: &[Self], until: u64) -> (Option<Access>, Option<UserspaceExit>) {
         let (mut access, mut userspace, mut next) = (None, None, self.detail);
-        while let Some(sample) = samples.get(next as usize) {
+        while let Some(sample) = samples.get(next as usize).filter(|sample| sample.time <= until) {
             match sample.said {
                 Said::Access(found) => access = Some(found),
                 Said::Userspace(found) => userspace = Some(found),

@@ -9,6 +9,9 @@ use crate::recording::Owner;
 /// How many ancestors are asked for the name that a thread inherited.
 const MAX_ANCESTORS: usize = 16;
 
+/// An interval with more turns than this says little of who ran.
+const MAX_TELLING_TURNS: usize = 256;
+
 /// What one record says of a thread.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct ThreadNote<'a> {
@@ -80,20 +83,32 @@ impl<'a> Schedule<'a> {
         self.task_throughout(owner, Some(Interval::at(time)))
     }
 
-    /// The thread that made all of a queue's trace in an interval. A queue that follows one needs no interval.
+    /// The only thread that ran in an interval, apart from the idle task. A queue that follows one needs no interval.
     pub(super) fn task_throughout(&self, owner: Owner, time: Option<Interval>) -> Option<Task> {
         match (owner, time) {
             (Owner::Thread(u32::MAX), _) => None,
             (Owner::Thread(tid), _) => Some(self.complete(Task { pid: u32::MAX, tid })),
             (Owner::Cpu(_), time) => match self.turns_on(owner, time?) {
                 [turn] if turn.time.clip(time?) == time => Some(self.complete(turn.task)),
-                _ => None,
+                _ => {
+                    let mut busy = self.all_turns_on(owner, time?)?.iter().filter(|turn| turn.task.tid != 0);
+                    let first = busy.next()?.task;
+                    busy.all(|turn| turn.task.tid == first.tid).then(|| self.complete(first))
+                }
             },
         }
     }
 
+    /// As [`turns_on`](Self::turns_on), if no other thread can have run and they are few enough to tell anything.
+    pub(super) fn all_turns_on(&self, owner: Owner, time: Interval) -> Option<&'a [Turn]> {
+        let turns = self.turns_on(owner, time);
+        let is_whole =
+            self.is_cpu_wide && self.extent?.clip(time) == Some(time) && !self.has_loss(owner, time);
+        (is_whole && (1..=MAX_TELLING_TURNS).contains(&turns.len())).then_some(turns)
+    }
+
     /// With its process, where its own record lacks that.
-    fn complete(&self, task: Task) -> Task {
+    pub(super) fn complete(&self, task: Task) -> Task {
         let noted = || self.notes_of(task.tid).last().map_or(u32::MAX, |note| note.task.pid);
         Task { pid: if task.pid == u32::MAX { noted() } else { task.pid }, ..task }
     }

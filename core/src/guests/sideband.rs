@@ -49,6 +49,8 @@ struct SidebandPass<'a, 'r, R> {
     /// For each event.
     kinds: &'a [Option<TracepointKind>],
     follows_threads: bool,
+    /// An event asks for switch records. On an isolated CPU there are none.
+    expects_switch_records: bool,
     has_switch_records: bool,
     saw_switch: bool,
     is_cpu_wide: bool,
@@ -180,7 +182,8 @@ impl<'a> Sideband<'a> {
                 .queues
                 .iter()
                 .any(|queue| matches!(queue.owner, Some(Owner::Thread(_)))),
-            has_switch_records: attrs
+            has_switch_records: false,
+            expects_switch_records: attrs
                 .iter()
                 .any(|attr| attr.flags.contains(AttrFlags::CONTEXT_SWITCH) && !is_newest_first(attr)),
             saw_switch: false,
@@ -348,7 +351,7 @@ impl<'a, R: Room<'a>> SidebandPass<'a, '_, R> {
             self.keep(state.overwritten())?;
         }
         // The thread that tracing starts in is soon out of date, unless switches are recorded.
-        let has_switches = (self.saw_switch || self.has_switch_records) && self.first_switch != u64::MAX;
+        let has_switches = (self.saw_switch || self.expects_switch_records) && self.first_switch != u64::MAX;
         let end = self.ticks(self.last_record).max(self.request.trace_end);
         let extent = has_switches.then(|| Interval { start: self.ticks(self.first_switch).min(end), end });
         match extent {

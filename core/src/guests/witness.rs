@@ -7,6 +7,7 @@ use super::sample::KvmSample;
 use super::schedule::{Schedule, is_real};
 use crate::perf_data::Task;
 use crate::recording::Owner;
+use crate::room::{NoRoom, Room};
 use crate::vmx::Kind;
 
 /// The marks of one stay in a guest.
@@ -34,20 +35,31 @@ impl<'m> StayMarks<'m> {
     }
 }
 
-pub(super) struct Witness<'s, 'a> {
+pub(super) fn stays(marks: &[Mark]) -> impl Iterator<Item = StayMarks<'_>> {
+    (0..marks.len()).filter_map(|index| StayMarks::ending_at(marks, index))
+}
+
+/// The thread of each of the [`stays`], where its own times or tracepoint prove one.
+pub(super) fn witnessed<'a>(
+    marks: &[Mark],
+    samples: &[KvmSample],
+    schedule: &Schedule<'a>,
+    room: &impl Room<'a>,
+) -> Result<&'a mut [Option<Task>], NoRoom> {
+    let (mut witness, mut each) = (Witness { samples, schedule, last: None }, stays(marks));
+    room.lend_with(stays(marks).count(), |_| witness.task(marks, &each.next()?))
+}
+
+struct Witness<'s, 'a> {
     samples: &'s [KvmSample],
     schedule: &'s Schedule<'a>,
     /// The turn that the last answer came from. The next stay is mostly in it too.
     last: Option<(Turn, Task)>,
 }
 
-impl<'s, 'a> Witness<'s, 'a> {
-    pub(super) const fn new(samples: &'s [KvmSample], schedule: &'s Schedule<'a>) -> Self {
-        Self { samples, schedule, last: None }
-    }
-
+impl Witness<'_, '_> {
     #[inline]
-    pub(super) fn task(&mut self, marks: &[Mark], stay: &StayMarks<'_>) -> Option<Task> {
+    fn task(&mut self, marks: &[Mark], stay: &StayMarks<'_>) -> Option<Task> {
         let (owner, exit) = (stay.closing.owner, stay.closing);
         if let Some(sample) = self.samples.get(exit.sample as usize).filter(|_| exit.sure_time().is_some()) {
             return Some(sample.task).filter(|task| is_real(*task));
@@ -64,7 +76,8 @@ impl<'s, 'a> Witness<'s, 'a> {
             return Some(task);
         }
         let task = self.schedule.task_throughout(owner, Some(time)).filter(|task| is_real(*task))?;
-        self.last = self.schedule.turns_on(owner, time).first().map(|turn| (*turn, task));
+        let own = self.schedule.turns_on(owner, time).iter().find(|turn| turn.task.tid == task.tid);
+        self.last = own.map(|turn| (*turn, task));
         Some(task)
     }
 }
@@ -77,7 +90,7 @@ fn in_guest_at(stay: &StayMarks<'_>) -> Option<u64> {
 }
 
 /// An interval that surely holds the stay's chief mark.
-fn bracket(marks: &[Mark], stay: &StayMarks<'_>) -> Option<Interval> {
+pub(super) fn bracket(marks: &[Mark], stay: &StayMarks<'_>) -> Option<Interval> {
     let index = if stay.closing.is(Kind::Exit) { stay.close } else { stay.close.wrapping_sub(1) };
     stay.chief.time()?;
     Some(Interval { start: earliest(marks, index)?, end: latest(marks, index)? })

@@ -8,7 +8,7 @@ use ptcorr_tests::perf_writer::{Layout, Origin, PtSetup, PtWriter, kind};
 use ptcorr_tests::sim::{Rings, Scenario, Simulation};
 use serde_json::{Value, json};
 
-use super::script::{IDLE, START, Script, VCPU_A, record, record_as, setup, start};
+use super::script::{IDLE, START, Script, VCPU_A, VCPU_C, record, record_as, setup, start};
 use super::{Sample, json_lines, pick, pick_each};
 use crate::run::ExpectStatus;
 
@@ -52,6 +52,19 @@ fn on_a_cpu_with_no_switch_the_start_of_tracing_names_the_thread() {
     writer.writer.kernel_record(kind::ITRACE_START, 0, body, &origin);
     let stats = with_trace(writer, &busy()).stats("--vm 500");
     assert_eq!(pick(&stats["vms"][0], "name vcpus/0/tid exits"), json!(["qemu", 501, 3]));
+}
+
+#[test]
+fn coarse_times_name_the_one_thread_that_ran_around_every_exit() {
+    const OTHER: (u32, u32) = (700, 700);
+    let script =
+        Script::default().psb(0, 0xa).enter(0).exit(0, 0x11).psb(1000, 0xa).enter(1000).exit(1000, 0x11);
+    let script = script.psb(2000, 0xa).load(2000, 0xb);
+    let switches = [(0, 100, IDLE, OTHER), (0, 500, OTHER, VCPU_A), (0, 1500, VCPU_A, VCPU_C)];
+    assert_eq!(exits(&record(std::slice::from_ref(&script), &switches), "tid"), json!([[501], [501]]));
+
+    let switches = [(0, 100, IDLE, VCPU_C), (0, 500, VCPU_C, VCPU_A), (0, 1500, VCPU_A, VCPU_C)];
+    assert_eq!(exits(&record(&[script], &switches), "tid latency_ns"), json!([[null, null], [null, null]]));
 }
 
 #[test]
@@ -113,7 +126,7 @@ fn loading_a_shadow_vmcs_is_part_of_handling_an_exit() {
         let script =
             Script::default().psb(0, 0xa).enter(100).exit(1000, 0x11).load(2000, 0xb).load(5000, 0xa);
         let stats = record(&[script.enter(6000)], switches).stats("");
-        assert_eq!(pick(&stats["vms"][0], "latency/max switched_out vcpus/1"), json!([5000, 0, null]));
+        assert_eq!(pick(&stats["vms"][0], "latency/max vcpus/1"), json!([5000, null]));
     }
 }
 

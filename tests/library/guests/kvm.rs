@@ -225,8 +225,7 @@ fn a_trace_that_shows_no_guest_gives_way_to_the_tracepoints() {
 fn overwritten(bytes: &[u8], since: u64) -> Vec<u8> {
     let arena = Arena::default();
     let data = PerfData::parse(bytes, &HeapRoom::new(&arena, None)).unwrap();
-    let (mut samples, others): (Vec<_>, Vec<_>) =
-        data.entries().partition(|entry| entry.record.kind() == RecordKind::SAMPLE);
+    let (mut samples, others): (Vec<_>, Vec<_>) = data.entries().partition(|entry| entry.id.time > Some(0));
     samples.retain(|entry| entry.id.cpu != Some(1) || entry.id.time >= Some(since));
     samples.reverse();
     let mut file = bytes[..data.header.records().rest().1 as usize].to_vec();
