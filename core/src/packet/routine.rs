@@ -15,6 +15,8 @@ const IN_CYC: u8 = 7 * STATE_BITS;
 /// A boundary, unless the CYC's last byte and the next are an OVF (erratum SKD007).
 const AFTER_CYC_02: u8 = 8 * STATE_BITS;
 const STOPPED: u8 = 9 * STATE_BITS;
+/// A row has only four bits left for its successor, which is `BOUNDARY`.
+const IN_MTC: u8 = 10 * STATE_BITS;
 
 const MTC: u8 = 0x59;
 /// The headers of TIP packets with 16, 32 and 48 bits of address.
@@ -25,7 +27,7 @@ const MARGIN: usize = 8;
 const fn successor(state: u8, byte: u8) -> u8 {
     match (state, byte) {
         (STOPPED, _) | (AFTER_CYC_02, 0xf3) | (BOUNDARY | AFTER_CYC_02, 2) => STOPPED,
-        (BOUNDARY | AFTER_CYC_02, MTC) => STATE_BITS,
+        (BOUNDARY | AFTER_CYC_02, MTC) => IN_MTC,
         (BOUNDARY | AFTER_CYC_02, 0x0d | 0x2d | 0x4d | 0x6d) => (byte >> 5) * 2 * STATE_BITS,
         (BOUNDARY | AFTER_CYC_02, _) if byte & 1 == 0 || byte & 7 == 3 => BOUNDARY,
         (BOUNDARY | AFTER_CYC_02, _) if byte & 7 == 7 => IN_CYC,
@@ -87,26 +89,33 @@ impl<const DETAILS: bool> Task for Pass<'_, DETAILS> {
             && let Some(block) = rest.first_chunk::<{ STEP + MARGIN }>()
         {
             V::prefetch(rest.as_ptr().wrapping_add(16 * STEP));
-            let mut states = [0; STEP];
-            for (slot, byte) in states.iter_mut().zip(block) {
+            // The state before each byte, and after the last.
+            let mut states = [0; STEP + 1];
+            for (slot, byte) in states[..STEP].iter_mut().zip(block) {
                 *slot = state as u8;
                 state = row(*byte).wrapping_shr(state as u32);
             }
-            let mut starts = bits_where(&states, |states: V| {
-                let states = states.and(V::splat(63));
-                states.is(BOUNDARY).or(states.is(AFTER_CYC_02))
-            });
+            states[STEP] = state as u8;
+            let [_, after @ ..] = &states;
+            let mut mtcs = bits_where(after, |states: V| states.and(V::splat(63)).is(IN_MTC));
             // One more than the offset of the last set bit, or `otherwise`.
             let after_last = |bits: u64, otherwise| {
                 select_unpredictable(bits == 0, otherwise, start + STEP - bits.leading_zeros() as usize)
             };
-            passed.len = after_last(starts, passed.len + 1) - 1;
             let is_last = state as u8 & 63 == STOPPED || rest.len() < 2 * STEP + MARGIN;
-            if is_last {
-                // The packet that starts last is left to the parser.
-                starts &= (u64::MAX >> 1).checked_shr(starts.leading_zeros()).unwrap_or(0);
+            let mut starts = 0;
+            if DETAILS || is_last {
+                starts = bits_where(&states, |states: V| {
+                    let states = states.and(V::splat(63));
+                    states.is(BOUNDARY).or(states.is(AFTER_CYC_02))
+                });
             }
-            let mtcs = starts & bits_where(block, |bytes: V| bytes.is(MTC));
+            if is_last {
+                // The packet that starts last is left to the parser. With none here, it is a long CYC just before.
+                passed.len = after_last(starts, start).saturating_sub(1);
+                starts &= (u64::MAX >> 1).checked_shr(starts.leading_zeros()).unwrap_or(0);
+                mtcs &= starts;
+            }
             add_mtcs(&mut passed.mtcs, block, mtcs);
             if DETAILS {
                 passed.mtcs_end = after_last(mtcs, passed.mtcs_end.wrapping_sub(1)).wrapping_add(1);

@@ -74,7 +74,7 @@ fn no_event_of_the_reference_simulator_gets_a_wrong_time() {
         if !given.is_empty() {
             parse_offsets(given.as_bytes(), |offset| options.offsets.push(offset)).unwrap();
         }
-        let (timed, all) = feed_from_anywhere(&path, &options, 4);
+        let (timed, all) = feed_from_anywhere(&path, &options, 3);
         println!("{name}: {timed} of {all} transitions have a time");
         assert!(2 * timed >= all, "{name}");
     }

@@ -1,19 +1,12 @@
 //! No event gets a wrong time.
 
-use ptcorr_core::correlate::live::{self, VmcsEntry};
 use ptcorr_core::correlate::{GivenOffset, GuestClock};
 use ptcorr_core::packet::{Ip, Packet};
 use ptcorr_core::vmx::Kind;
 use ptcorr_tests::checks::monitor::{assert_no_wrong_time, monitor_events, tracker_events};
 use ptcorr_tests::sim::{Named, Scenario, Simulation};
 
-use super::encode;
-
-fn table_of(given: &[GivenOffset]) -> Vec<VmcsEntry> {
-    let mut table = vec![VmcsEntry::EMPTY; 32];
-    given.iter().for_each(|given| live::give(&mut table, *given).unwrap());
-    table
-}
+use super::{encode, seeds, steady_offsets, stretches, table_of};
 
 /// Feeds each CPU from a random offset, with a random loss. Gives the transitions with a time, and all.
 fn feed_at_random(simulation: &Simulation, given: &[GivenOffset], rng: &mut fastrand::Rng) -> (usize, usize) {
@@ -21,8 +14,9 @@ fn feed_at_random(simulation: &Simulation, given: &[GivenOffset], rng: &mut fast
     for cpu in &simulation.cpus {
         let mut cuts = [0; 3].map(|_| rng.usize(..=cpu.recorded.len()));
         cuts.sort_unstable();
-        let [raw, corrected] =
-            [&cpu.recorded, &cpu.corrected].map(|bytes| [&bytes[cuts[0]..cuts[1]], &bytes[cuts[2]..]]);
+        let ranges = [stretches(cpu, cuts[0]..cuts[1]), stretches(cpu, cuts[2]..cpu.recorded.len())].concat();
+        let [raw, corrected] = [&cpu.recorded, &cpu.corrected]
+            .map(|bytes| ranges.iter().map(|range| &bytes[range.clone()]).collect::<Vec<_>>());
         let found = monitor_events(&config, &mut table_of(given), &raw, usize::MAX);
         let chunk_len = 1 << rng.u32(..12);
         assert_eq!(monitor_events(&config, &mut table_of(given), &raw, rng.usize(1..=chunk_len)), found);
@@ -50,12 +44,16 @@ fn the_scored_scenarios_get_true_times_from_any_offset_in_any_chunks() {
 
 #[test]
 fn random_mixes_get_no_wrong_time() {
-    let cases = std::env::var("PROPTEST_CASES").map_or(40, |cases| cases.parse().unwrap());
-    for seed in 0..cases {
-        println!("mix {seed}");
-        let (simulation, rng) = (Simulation::run(&Scenario::mix(seed)), &mut fastrand::Rng::with_seed(seed));
-        feed_at_random(&simulation, &simulation.given(), rng);
-    }
+    let goes_wrong = |seed: &u64| {
+        let simulation = Simulation::run(&Scenario::mix(*seed));
+        let feed = || {
+            let rng = &mut fastrand::Rng::with_seed(*seed);
+            feed_at_random(&simulation, &[], rng);
+            feed_at_random(&simulation, &steady_offsets(&simulation), rng);
+        };
+        std::panic::catch_unwind(feed).inspect_err(|_| println!("{:?}", simulation.scenario)).is_err()
+    };
+    assert_eq!(seeds().filter(goes_wrong).collect::<Vec<_>>(), [0_u64; 0]);
 }
 
 #[test]

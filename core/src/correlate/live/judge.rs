@@ -7,7 +7,7 @@ use crate::correlate::crystal::{Crystal, MtcRun, Phase, Tma};
 use crate::correlate::evidence::{Evidence, ORDER_SLACK, PEBS_DELAY, Seen};
 use crate::correlate::fit::{Allowed, Readings};
 use crate::correlate::{Config, GuestClock, Patch};
-use crate::packet::Damage;
+use crate::packet::{Damage, NO_VMCS};
 
 /// With no reference, a time further on than this is more likely a wrong offset than a pause.
 const LONGEST_PAUSE: i64 = 1 << 32;
@@ -58,6 +58,8 @@ pub(super) struct Judge {
     saw_vmcs: bool,
     /// No byte has come since the last loss.
     pub(super) is_resuming: bool,
+    /// The trace went on after a loss, and no PSB+ has said since whether a VMCS is loaded.
+    pub(super) may_have_lost_vmcs: bool,
     /// Stamps since the last PSB+ that count as the host's only because no VMCS has been seen.
     provisional: u64,
     /// The last time that rests on a given offset alone, and its vCPU. A host stamp may yet refute it.
@@ -77,6 +79,7 @@ impl Judge {
             chain: None,
             saw_vmcs: false,
             is_resuming: false,
+            may_have_lost_vmcs: false,
             provisional: 0,
             unchecked: None,
         }
@@ -102,6 +105,7 @@ impl Judge {
         }
         self.saw_vmcs |= stamp.loaded_vmcs().is_some() || stamp.saw(Seen::NON_ROOT);
         if stamp.saw(Seen::IN_PSB) {
+            self.may_have_lost_vmcs = false;
             let doubtful = core::mem::take(&mut self.provisional) * u64::from(self.saw_vmcs);
             self.counts.host -= doubtful;
             self.counts.unsolved += doubtful;
@@ -197,23 +201,47 @@ impl Judge {
         }
         let others = table::in_use(table).filter(|_| !stamp.saw(Seen::FRESH_VMCS));
         for entry in own.iter().chain(others) {
-            let checked = stamp.saw(Seen::TMA) || tight && entry.is_established();
-            let clock = entry.clock().filter(|_| checked || entry.is_given());
+            let Some(clock) = entry.clock() else { continue };
+            let by_tma = stamp.saw(Seen::TMA) && (tight || self.is_told_by_phase(clock));
+            let checked = by_tma || tight && entry.is_established();
+            let clock = Some(clock).filter(|_| checked || entry.is_given());
             if let Some(time) = clock.and_then(|clock| self.read(clock, stamp, &allowed)) {
                 readings = readings.and(Reading::Guest { checked }, Some(time));
             }
         }
         match readings {
             Readings::One(Reading::Guest { checked }, Some(time)) => Verdict::Guest(time, checked),
-            Readings::One(Reading::Host, _) if stamp.saw(Seen::TMA) || tight => Verdict::Host,
+            Readings::One(Reading::Host, _) if tight || self.phase_rules_out_guest(table, stamp, own) => {
+                Verdict::Host
+            }
             // With nothing to check it by, a guest whose offset is small and unknown would pass for the host.
-            Readings::One(Reading::Host, _) if !self.saw_vmcs => {
+            Readings::One(Reading::Host, _) if self.has_no_vmcs() => {
                 self.provisional += 1;
                 Verdict::ProvisionalHost
             }
             Readings::One(Reading::Host, _) if given.is_some() => Verdict::Host,
             _ => Verdict::Unsolved,
         }
+    }
+
+    fn has_no_vmcs(&self) -> bool {
+        !self.saw_vmcs && !self.may_have_lost_vmcs
+    }
+
+    /// Whether a TMA that is in the host's phase shows that its stamp is no guest's, though no MTCs bound it.
+    fn phase_rules_out_guest(&self, table: &[VmcsEntry], stamp: &Evidence, own: Option<VmcsEntry>) -> bool {
+        let is_told = |entry: &VmcsEntry| entry.clock().is_some_and(|clock| self.is_told_by_phase(clock));
+        let guests_spoil_tmas = self.counts.mended_tmas > 0;
+        // One guest with a phase of its own shows that offsets are not chosen to hide that.
+        let guests_are_told = own.map_or_else(|| table::in_use(table).any(is_told), |own| is_told(&own));
+        stamp.saw(Seen::TMA)
+            && (self.has_no_vmcs() || stamp.vmcs == NO_VMCS || guests_spoil_tmas || guests_are_told)
+    }
+
+    /// Whether a TMA tells this clock from the host's, or nothing need be told. Whole wraps of the TMA do not show.
+    fn is_told_by_phase(&self, clock: GuestClock) -> bool {
+        let ahead = ticks_between(0, clock.offset());
+        clock.is_scaled() || ahead == 0 || !self.crystal.is_some_and(|crystal| crystal.is_whole_wraps(ahead))
     }
 
     /// What these bounds and its TMA allow a stamp. `None` while that TMA cannot be read.

@@ -105,7 +105,8 @@ pub struct Stream {
 impl Stream {
     /// A stream at offset 0. It always walks every packet.
     pub fn new(config: &Config) -> Self {
-        Self { scanner: Scanner::new(&Config { verify: true, ..*config }, 0), judge: Judge::new(config) }
+        let scanner = Scanner::new(&Config { verify: true, ..*config }, 0);
+        Self { scanner, judge: Judge::new(config) }
     }
 
     /// Gives a host TSC from after all the trace that is fed until the next call.
@@ -179,6 +180,7 @@ impl Stream {
     fn scan_to_a_find(&mut self, input: &mut &[u8], finds: &mut Finds) {
         if core::mem::take(&mut self.judge.is_resuming) && starts_with_time(input) {
             self.scanner.start_without_psb();
+            self.judge.may_have_lost_vmcs = true;
         }
         while finds.is_empty() && !input.is_empty() {
             self.scanner.walk_one(input, &mut |found| _ = finds.push(found));
