@@ -27,9 +27,9 @@ pub(super) fn look_ahead(
     let mut steps = 0_u32;
     let ahead = loop {
         let block = match reader.block_before(&at.run, address, stop.unwrap_or(address)) {
-            Ok((block, _)) if is_goal(&block) => break Ahead::Found,
-            Ok((block, _)) if block.last.class.needs_trace() => break Ahead::Branch(block.last.class),
-            Ok((block, _)) => block,
+            Ok(block) if is_goal(&block) => break Ahead::Found,
+            Ok(block) if block.last.class.needs_trace() => break Ahead::Branch(block.last.class),
+            Ok(block) => block,
             Err(kind) => break Ahead::Gap(kind),
         };
         (address, steps) = (block.target(at.run.mode), steps + 1);

@@ -37,7 +37,7 @@ impl Slot<'_> {
     }
 
     #[inline(always)]
-    pub(super) fn is(self, tag: Tag, start: u64) -> bool {
+    fn is(self, tag: Tag, start: u64) -> bool {
         self.0[0] == start && self.0[1] == tag.0
     }
 
@@ -76,6 +76,17 @@ impl Slot<'_> {
     }
 }
 
+/// All slots, for a loop that keeps them in registers. No link or search leads to one that is not in use.
+#[derive(Clone, Copy)]
+pub(super) struct Slots<'a>(&'a [[u64; 4]]);
+
+impl<'a> Slots<'a> {
+    #[inline(always)]
+    pub(super) fn get(self, index: u32) -> Option<Slot<'a>> {
+        self.0.get(index as usize).map(Slot)
+    }
+}
+
 /// What decoders have learned of one [`Code`](super::Code). Any number may use it, one at a time.
 ///
 /// Its size changes the speed and nothing else. A block takes 48 bytes, and a busy kernel runs some 50,000.
@@ -106,21 +117,21 @@ impl<'a> Cache<'a> {
 
     #[inline(always)]
     pub(super) fn slot(&self, index: u32) -> Option<Slot<'_>> {
-        self.used().get(index as usize).map(Slot)
+        self.slots().get(index)
     }
 
     #[inline(always)]
-    pub(super) fn find(&self, tag: Tag, start: u64) -> Option<u32> {
-        self.search(tag, start).ok()
+    pub(super) fn slots(&self) -> Slots<'_> {
+        Slots(self.slots)
     }
 
     pub(super) fn is_full(&self) -> bool {
         self.len as usize >= self.slots.len()
     }
 
-    /// Stores a block that is not there yet, and gives its index, if there is room.
-    pub(super) fn insert(&mut self, tag: Tag, block: &Block) -> Option<u32> {
-        let (index, bucket) = (self.len, self.search(tag, block.start).err()?);
+    /// Stores a block in the bucket that a search for it has just given, and gives its index, if there is room.
+    pub(super) fn insert_at(&mut self, bucket: usize, tag: Tag, block: &Block) -> Option<u32> {
+        let index = self.len;
         let small = [block.last.class as u8, block.instructions, block.size, block.last.len];
         let fields = u64::from(u32::from_le_bytes(small)) | u64::from(block.last.displacement as u32) << 32;
         *self.slots.get_mut(index as usize)? = [block.start, tag.0, u64::MAX, fields];
@@ -129,25 +140,17 @@ impl<'a> Cache<'a> {
         Some(index)
     }
 
-    /// Makes `to` a successor of `from`, if they are of one image and mode.
+    /// Makes `to` a successor of `from`.
     pub(super) fn link(&mut self, from: u32, taken: bool, to: u32) {
-        let tag = self.slot(to).map(|slot| slot.0[1]);
-        if let Some([_, own_tag, links, _]) = self.slots.get_mut(from as usize)
-            && Some(*own_tag) == tag
-        {
+        if let Some([_, _, links, _]) = self.slots.get_mut(from as usize) {
             let shift = 32 * u32::from(taken);
             *links = *links & !(u64::from(u32::MAX) << shift) | u64::from(to) << shift;
         }
     }
 
-    #[inline(always)]
-    fn used(&self) -> &[[u64; 4]] {
-        self.slots.get(..self.len as usize).unwrap_or_default()
-    }
-
     /// The block's slot, or else the empty bucket where it belongs.
     #[inline(always)]
-    fn search(&self, tag: Tag, start: u64) -> Result<u32, usize> {
+    pub(super) fn search(&self, tag: Tag, start: u64) -> Result<u32, usize> {
         let hash = hash(tag, start);
         let mut at = (((hash >> 32) * self.buckets.len() as u64) >> 32) as usize;
         while let Some(bucket @ 1..) = self.buckets.get(at).copied() {

@@ -21,12 +21,15 @@
 mod ahead;
 mod block;
 mod cache;
+mod calls;
+mod chain;
 mod code;
 mod config;
 mod decoder;
 mod goal;
 mod instruction;
 mod linked;
+mod linker;
 mod opcodes;
 mod reader;
 mod record;

@@ -1,45 +1,34 @@
 //! Blocks by address: from the cache, or else from the caller's code.
 
 use super::block::Block;
-use super::cache::{Cache, Tag, UNLINKED};
+use super::cache::{Cache, Tag};
 use super::code::{Code, Image};
-use super::instruction::{Instruction, Undecodable};
+use super::instruction::{ExecMode, Instruction, Undecodable};
+use super::linker::Linker;
 use super::record::{FlowKind, FlowRecord};
 
 /// What a decoder borrows for one call.
 pub(super) struct BlockReader<'a, 'storage> {
     code: &'a mut dyn Code,
-    pub(super) cache: &'a mut Cache<'storage>,
+    cache: &'a mut Cache<'storage>,
     /// The image of the last block, while the next may be of it too.
     pub(super) image: Option<Image>,
-    /// The slot and link that lead to an address, to be joined when its block is read.
-    edge: Option<(u32, bool, u64)>,
 }
 
 impl<'a, 'storage> BlockReader<'a, 'storage> {
     pub(super) fn new(code: &'a mut dyn Code, cache: &'a mut Cache<'storage>, image: Option<Image>) -> Self {
-        Self { code, cache, image, edge: None }
+        Self { code, cache, image }
     }
 
-    /// The block at an address and its slot, in the space, mode and time of `run`. Or else the kind of gap.
-    pub(super) fn block(&mut self, run: &FlowRecord, address: u64) -> Result<(Block, u32), FlowKind> {
-        let found = match self.current(run).map(|image| self.block_of(image.id, run, address)) {
+    /// The block at an address, in the space, mode and time of `run`. Or else the kind of gap.
+    pub(super) fn block(&mut self, run: &FlowRecord, address: u64) -> Result<Block, FlowKind> {
+        match self.current(run).map(|image| self.block_of(image.id, run, address)) {
             None | Some(Err(FlowKind::NoCode)) => {
                 self.image = self.code.image(run.space(), address, run.tsc());
                 self.block_of(self.image.ok_or(FlowKind::NoCode)?.id, run, address)
             }
             Some(found) => found,
-        }?;
-        self.join(address, found.1);
-        Ok(found)
-    }
-
-    /// The slot and image of the block at an address, if it is at hand.
-    pub(super) fn cached(&mut self, run: &FlowRecord, address: u64) -> Option<(u32, Image)> {
-        let image = self.current(run)?;
-        let slot = self.cache.find(Tag::new(image.id, run.mode), address)?;
-        self.join(address, slot);
-        Some((slot, image))
+        }
     }
 
     /// As `block`, but it ends where `stop` is, if it runs across that.
@@ -48,41 +37,35 @@ impl<'a, 'storage> BlockReader<'a, 'storage> {
         run: &FlowRecord,
         address: u64,
         stop: u64,
-    ) -> Result<(Block, u32), FlowKind> {
-        let (block, slot) = self.block(run, address)?;
+    ) -> Result<Block, FlowKind> {
+        let block = self.block(run, address)?;
         let distance = stop.wrapping_sub(address);
         let Some(image) = self.image.filter(|_| (1..u64::from(block.size)).contains(&distance)) else {
-            return Ok((block, slot));
+            return Ok(block);
         };
         let part = Block::decode(address, self.code.read(image.id, address), run.mode, distance as usize);
-        Ok(part.map_or((block, slot), |part| (part, UNLINKED)))
+        Ok(part.unwrap_or(block))
     }
 
-    /// Says that a link of the block in this slot leads to an address.
-    pub(super) fn follow(&mut self, slot: u32, taken: bool, address: u64) {
-        self.edge = Some((slot, taken, address));
+    pub(super) fn linker(&mut self, image: u32, mode: ExecMode) -> Linker<'_, 'storage> {
+        Linker { code: self.code, cache: self.cache, image, mode }
     }
 
-    fn current(&self, run: &FlowRecord) -> Option<Image> {
+    /// The image of the last block, if it still holds at the run's time.
+    pub(super) fn current(&self, run: &FlowRecord) -> Option<Image> {
         self.image.filter(|image| run.tsc().is_none_or(|tsc| tsc < image.until))
     }
 
-    fn join(&mut self, address: u64, slot: u32) {
-        if let Some((from, taken, _)) = self.edge.take_if(|(.., to)| *to == address) {
-            self.cache.link(from, taken, slot);
-        }
-    }
-
-    fn block_of(&mut self, image: u32, run: &FlowRecord, address: u64) -> Result<(Block, u32), FlowKind> {
+    fn block_of(&mut self, image: u32, run: &FlowRecord, address: u64) -> Result<Block, FlowKind> {
         let tag = Tag::new(image, run.mode);
-        if let Some(index) = self.cache.find(tag, address)
+        if let Ok(index) = self.cache.search(tag, address)
             && let Some(slot) = self.cache.slot(index)
         {
-            return Ok((slot.block(), index));
+            return Ok(slot.block());
         }
         let bytes = self.code.read(image, address);
         match Block::decode(address, bytes, run.mode, usize::MAX) {
-            Ok(block) => Ok((block, self.store(tag, &block))),
+            Ok(block) => Ok(self.store(tag, block)),
             Err(Undecodable::Invalid) => Err(FlowKind::BadInstruction),
             Err(Undecodable::Short) if bytes.is_empty() => Err(FlowKind::NoCode),
             Err(Undecodable::Short) => self.straddling(image, run, address),
@@ -91,12 +74,7 @@ impl<'a, 'storage> BlockReader<'a, 'storage> {
 
     /// An instruction that takes more than one read.
     #[cold]
-    fn straddling(
-        &mut self,
-        first_image: u32,
-        run: &FlowRecord,
-        address: u64,
-    ) -> Result<(Block, u32), FlowKind> {
+    fn straddling(&mut self, first_image: u32, run: &FlowRecord, address: u64) -> Result<Block, FlowKind> {
         let (mut bytes, mut image) = ([0; Instruction::LONGEST], first_image);
         for len in 1..=Instruction::LONGEST {
             let next = address.wrapping_add(len as u64 - 1);
@@ -108,9 +86,9 @@ impl<'a, 'storage> BlockReader<'a, 'storage> {
                 *self.code.read(image, next).first().ok_or(FlowKind::NoCode)?;
             match Block::decode(address, known, run.mode, 1) {
                 Ok(block) if image == first_image => {
-                    return Ok((block, self.store(Tag::new(image, run.mode), &block)));
+                    return Ok(self.store(Tag::new(image, run.mode), block));
                 }
-                Ok(block) => return Ok((block, UNLINKED)),
+                Ok(block) => return Ok(block),
                 Err(Undecodable::Short) => {}
                 Err(Undecodable::Invalid) => break,
             }
@@ -118,11 +96,13 @@ impl<'a, 'storage> BlockReader<'a, 'storage> {
         Err(FlowKind::BadInstruction)
     }
 
-    fn store(&mut self, tag: Tag, block: &Block) -> u32 {
+    fn store(&mut self, tag: Tag, block: Block) -> Block {
         if self.cache.is_full() {
             self.cache.clear();
-            self.edge = None;
         }
-        self.cache.insert(tag, block).unwrap_or(UNLINKED)
+        if let Err(bucket) = self.cache.search(tag, block.start) {
+            self.cache.insert_at(bucket, tag, &block);
+        }
+        block
     }
 }

@@ -1,10 +1,8 @@
 //! The return addresses that compressed returns go to: Intel SDM, volume 3C, "Indirect Transfer Compression
 //! for Returns".
 
-use super::cache::UNLINKED;
-
 /// The CPU keeps this many, and drops the oldest.
-const DEPTH: u8 = 64;
+pub(super) const DEPTH: u8 = 64;
 
 #[derive(Clone, Debug)]
 struct ReturnRing {
@@ -48,8 +46,6 @@ impl ReturnRing {
 pub(super) struct Returns {
     /// The CPU's stack, down to the last gap.
     ring: ReturnRing,
-    /// The slot of each call's block. The cache may have been cleared since.
-    callers: [u32; DEPTH as usize],
     /// The host's calls from before a VM entry that have not returned.
     host: ReturnRing,
     /// How many of those the ring holds too, unless the running guest has had a gap.
@@ -57,48 +53,41 @@ pub(super) struct Returns {
 }
 
 impl Returns {
-    pub(super) const EMPTY: Self = Self {
-        ring: ReturnRing::EMPTY,
-        callers: [UNLINKED; DEPTH as usize],
-        host: ReturnRing::EMPTY,
-        copied: 0,
-    };
+    pub(super) const EMPTY: Self = Self { ring: ReturnRing::EMPTY, host: ReturnRing::EMPTY, copied: 0 };
 
-    #[inline(always)]
-    pub(super) fn push(&mut self, address: u64, caller: u32) {
+    pub(super) fn push(&mut self, address: u64) {
         self.ring.push(address);
-        if let Some(slot) = self.callers.get_mut(self.ring.index(0)) {
-            *slot = caller;
-        }
     }
 
-    /// The last call's return address and slot.
-    #[inline(always)]
-    pub(super) fn last(&self) -> Option<(u64, u32)> {
-        self.ring.get(0).zip(self.callers.get(self.ring.index(0)).copied())
+    /// Drops what so many more calls would.
+    pub(super) fn make_room(&mut self, calls: u8) {
+        self.ring.len = self.ring.len.min(DEPTH.saturating_sub(calls));
     }
 
-    #[inline(always)]
+    /// The last call's return address.
+    pub(super) fn last(&self) -> Option<u64> {
+        self.ring.get(0)
+    }
+
     pub(super) fn discard_last(&mut self) {
         self.ring.discard(1);
     }
 
-    /// Takes the target of a compressed return, and the slot of its call.
-    pub(super) fn pop(&mut self, is_in_guest: bool) -> Option<(u64, u32)> {
-        if let Some(last) = self.last() {
-            self.discard_last();
-            return Some(last);
-        }
-        let address = self.host.get(0).filter(|_| !is_in_guest)?;
-        self.host.discard(1);
-        Some((address, UNLINKED))
+    /// Takes the target of a compressed return.
+    pub(super) fn pop(&mut self, is_in_guest: bool) -> Option<u64> {
+        let ring = if self.ring.len > 0 || is_in_guest { &mut self.ring } else { &mut self.host };
+        ring.get(0).inspect(|_| ring.discard(1))
     }
 
     /// A return that is not compressed pops the CPU's stack all the same.
-    #[inline(always)]
     pub(super) fn return_to(&mut self, target: u64, is_in_guest: bool) {
-        let expected = self.ring.get(0);
-        self.ring.discard(1);
+        self.note_return(self.last(), target, is_in_guest);
+        self.discard_last();
+    }
+
+    /// One that misses the last call may go back to a call from before a VM entry.
+    #[inline(always)]
+    pub(super) fn note_return(&mut self, expected: Option<u64>, target: u64, is_in_guest: bool) {
         if self.host.len > 0 && !is_in_guest && expected != Some(target) {
             self.unwind_host(target);
         }

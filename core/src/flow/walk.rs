@@ -116,8 +116,7 @@ impl Walk {
         reader: &mut BlockReader<'_, '_>,
         config: &FlowConfig,
     ) -> bool {
-        let is_entry =
-            |(block, _): (Block, u32)| block.instructions == 1 && block.last.class == Class::VmEntry;
+        let is_entry = |block: Block| block.instructions == 1 && block.last.class == Class::VmEntry;
         let strikes = config.errata.contains(Errata::SKD022)
             && at.has_address()
             && reader.block(&at.run, at.ip).is_ok_and(is_entry);
@@ -191,47 +190,37 @@ impl Walk {
     /// Walks to the next branch that needs trace, and gives it an outcome or the target.
     fn consume(&mut self, at: &mut Walker, reader: &mut BlockReader<'_, '_>, goal: Goal) -> Stepped {
         at.position = Position::Known;
-        let (block, slot) = reader.block(&at.run, at.ip)?;
+        let block = reader.block(&at.run, at.ip)?;
         if !block.last.class.needs_trace() {
             if !self.is_clear {
                 self.check_for_loop(at, reader)?;
-                // Looking ahead may have cleared the cache, so the block is read again.
-                return Ok(None);
             }
-            // Only a branch that is known to lead out is linked, so no loop of links can be endless.
-            reader.follow(slot, true, block.target(at.run.mode));
-            return Ok(at.pass(&block, slot));
+            return Ok(at.pass(&block));
         }
         let taken = at.outcomes.is_taken();
         let record = match (block.last.class, goal) {
             (Class::Conditional, Goal::Target(_)) => return Err(FlowKind::Mismatch),
             (_, Goal::Target(target)) => {
                 self.defers_targets |= !at.outcomes.is_empty();
-                Some(at.take(reader, &block, slot, Some(target), false))
+                Some(at.take(reader, &block, Some(target), false))
             }
             (Class::Conditional, _) => {
                 at.take_time();
-                at.execute(&block, slot);
-                let record =
-                    taken.then(|| at.branch(Some(&block), BranchFlags::empty(), block.target(at.run.mode)));
-                reader.follow(slot, taken, at.ip);
-                record
+                at.execute(&block);
+                taken.then(|| at.branch(Some(&block), BranchFlags::empty(), block.target(at.run.mode)))
             }
             (Class::Return, _) if !taken => return Err(FlowKind::Mismatch),
             (Class::Return, _) => {
-                let (target, caller) = at.returns.pop(at.run.is_in_guest()).ok_or(FlowKind::UnknownReturn)?;
-                if reader.cache.slot(caller).is_some_and(|caller| caller.end() == target) {
-                    reader.follow(caller, false, target);
-                }
+                let target = at.returns.pop(at.run.is_in_guest()).ok_or(FlowKind::UnknownReturn)?;
                 at.take_time();
-                at.execute(&block, slot);
+                at.execute(&block);
                 Some(at.branch(Some(&block), BranchFlags::empty(), target))
             }
             // Its TIP is deferred.
             _ => return Ok(self.done(None)),
         };
         if goal == Goal::Outcomes {
-            at.outcomes = at.outcomes.rest();
+            at.outcomes = at.outcomes.rest_if(true);
         }
         (self.goal, self.is_clear) = ((!at.outcomes.is_empty()).then_some(Goal::Outcomes), false);
         Ok(record)
@@ -262,12 +251,12 @@ impl Walk {
         {
             return Err(FlowKind::EndlessLoop);
         }
-        let (block, slot) = reader.block_before(&at.run, at.ip, target.unwrap_or(at.ip))?;
+        let block = reader.block_before(&at.run, at.ip, target.unwrap_or(at.ip))?;
         if !block.last.class.needs_trace() && !leaves(&block) {
-            return Ok(at.pass(&block, slot));
+            return Ok(at.pass(&block));
         }
         let direct = matches!(block.last.class, Class::Jump | Class::Call).then(|| block.target(mode));
-        Ok(self.done(Some(at.take(reader, &block, slot, target.or(direct), true))))
+        Ok(self.done(Some(at.take(reader, &block, target.or(direct), true))))
     }
 
     fn reach(
@@ -299,8 +288,8 @@ impl Walk {
                 _ => return Err(FlowKind::Mismatch),
             }
         }
-        let (block, slot) = reader.block_before(&at.run, at.ip, address)?;
-        if block.last.class.needs_trace() { Err(FlowKind::Mismatch) } else { Ok(at.pass(&block, slot)) }
+        let block = reader.block_before(&at.run, at.ip, address)?;
+        if block.last.class.needs_trace() { Err(FlowKind::Mismatch) } else { Ok(at.pass(&block)) }
     }
 
     fn arrive(
@@ -352,11 +341,11 @@ impl Walk {
                 _ => {}
             }
         } else {
-            let (next, slot) = reader.block(&at.run, at.ip)?;
+            let next = reader.block(&at.run, at.ip)?;
             match next.last.class {
-                last if last == class => at.execute(block.insert(next), slot),
+                last if last == class => at.execute(block.insert(next)),
                 last if last.needs_trace() => return Err(FlowKind::Mismatch),
-                _ => return Ok(at.pass(&next, slot)),
+                _ => return Ok(at.pass(&next)),
             }
         }
         at.take_time();

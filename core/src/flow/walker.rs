@@ -33,8 +33,8 @@ impl Outcomes {
     }
 
     #[inline(always)]
-    pub(super) fn rest(self) -> Self {
-        Self(self.0 << 1)
+    pub(super) fn rest_if(self, is_used: bool) -> Self {
+        Self(self.0 << u32::from(is_used))
     }
 }
 
@@ -128,11 +128,11 @@ impl Walker {
     }
 
     /// Adds a block to the run.
-    pub(super) fn execute(&mut self, block: &Block, slot: u32) {
+    pub(super) fn execute(&mut self, block: &Block) {
         self.run.instructions = self.run.instructions.wrapping_add(block.instructions.into());
         (self.position, self.ip) = (Position::Known, block.end());
         if block.pushes_return() {
-            self.returns.push(block.end(), slot);
+            self.returns.push(block.end());
         }
     }
 
@@ -170,8 +170,8 @@ impl Walker {
     }
 
     /// Executes a block that needs no trace.
-    pub(super) fn pass(&mut self, block: &Block, slot: u32) -> Option<FlowRecord> {
-        self.execute(block, slot);
+    pub(super) fn pass(&mut self, block: &Block) -> Option<FlowRecord> {
+        self.execute(block);
         matches!(block.last.class, Class::Jump | Class::Call)
             .then(|| self.branch(Some(block), BranchFlags::empty(), block.target(self.run.mode)))
     }
@@ -181,11 +181,10 @@ impl Walker {
         &mut self,
         reader: &mut BlockReader<'_, '_>,
         block: &Block,
-        slot: u32,
         target: Option<u64>,
         disables: bool,
     ) -> FlowRecord {
-        self.execute(block, slot);
+        self.execute(block);
         if block.last.class == Class::Return {
             self.returns.return_to(target.unwrap_or(0), self.run.is_in_guest());
         }

@@ -136,8 +136,11 @@ fn ip_packet(bytes: &[u8; WINDOW], packet: impl FnOnce(Ip) -> Packet) -> (Option
 #[inline(always)]
 fn cyc(bytes: &[u8; WINDOW]) -> (Option<Packet>, usize) {
     let mut cycles = u64::from(bytes[0] >> 3);
-    if bytes[0] & 4 == 0 {
-        return (Some(Packet::Cyc(cycles)), 1);
+    // Nearly all have one byte or two, and which is hard to predict.
+    let more = bytes[0] >> 2 & 1;
+    if more & bytes[1] == 0 {
+        cycles |= (u64::from(bytes[1] >> 1) << 5) * u64::from(more);
+        return (Some(Packet::Cyc(cycles)), 1 + usize::from(more));
     }
     for (index, byte) in bytes[1..LONGEST_CYC].iter().enumerate() {
         cycles |= u64::from(byte >> 1) << (5 + 7 * index);

@@ -4,17 +4,20 @@
 
 struct peer {
     struct pt_image_section_cache *sections;
-    struct pt_image *image;
+    /* The host's and the guests', since their modules share addresses. */
+    struct pt_image *images[2];
 };
 
 void libipt_open(struct peer *peer)
 {
     peer->sections = pt_iscache_alloc(NULL);
     pt_iscache_set_limit(peer->sections, UINT64_MAX);
-    peer->image = pt_image_alloc(NULL);
+    peer->images[0] = pt_image_alloc(NULL);
+    peer->images[1] = pt_image_alloc(NULL);
 }
 
-int libipt_add(struct peer *peer, const char *file, uint64_t offset, uint64_t size, uint64_t address)
+int libipt_add(struct peer *peer, const char *file, uint64_t offset, uint64_t size, uint64_t address,
+               int in_guest)
 {
     int id = pt_iscache_add_file(peer->sections, file, offset, size, address);
     uint8_t byte;
@@ -22,12 +25,13 @@ int libipt_add(struct peer *peer, const char *file, uint64_t offset, uint64_t si
     /* The read maps the file, so that decoding does not. */
     if (id < 0 || pt_iscache_read(peer->sections, &byte, 1, id, address) < 0)
         return -1;
-    return pt_image_add_cached(peer->image, peer->sections, id, NULL);
+    return pt_image_add_cached(peer->images[in_guest], peer->sections, id, NULL);
 }
 
 void libipt_close(struct peer *peer)
 {
-    pt_image_free(peer->image);
+    pt_image_free(peer->images[0]);
+    pt_image_free(peer->images[1]);
     pt_iscache_free(peer->sections);
 }
 
@@ -50,11 +54,15 @@ uint64_t libipt_count(struct peer *peer, uint8_t *trace, size_t len, const uint3
     config.nom_freq = (uint8_t)timing[3];
     config.flags.variant.block.end_on_call = config.flags.variant.block.end_on_jump = branches != 0;
     decoder = pt_blk_alloc_decoder(&config);
-    if (!decoder || pt_blk_set_image(decoder, peer->image) < 0)
+    if (!decoder || pt_blk_set_image(decoder, peer->images[0]) < 0)
         return 0;
     for (status = pt_blk_sync_forward(decoder); status >= 0;) {
         if (status & pts_event_pending) {
             status = pt_blk_event(decoder, &event, sizeof event);
+            if (status >= 0 && event.type == ptev_paging)
+                pt_blk_set_image(decoder, peer->images[event.variant.paging.non_root]);
+            if (status >= 0 && event.type == ptev_async_paging)
+                pt_blk_set_image(decoder, peer->images[event.variant.async_paging.non_root]);
             continue;
         }
         block.ninsn = 0;

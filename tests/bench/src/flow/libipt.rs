@@ -9,7 +9,14 @@ use crate::workload::Segment;
 
 unsafe extern "C" {
     fn libipt_open(peer: *mut Libipt);
-    fn libipt_add(peer: *mut Libipt, file: *const c_char, offset: u64, size: u64, address: u64) -> c_int;
+    fn libipt_add(
+        peer: *mut Libipt,
+        file: *const c_char,
+        offset: u64,
+        size: u64,
+        address: u64,
+        in_guest: c_int,
+    ) -> c_int;
     fn libipt_close(peer: *mut Libipt);
     fn libipt_count(
         peer: *mut Libipt,
@@ -22,17 +29,20 @@ unsafe extern "C" {
 
 /// libipt with the code loaded, and nothing decoded yet.
 #[repr(C)]
-pub struct Libipt([*mut c_void; 2]);
+pub struct Libipt([*mut c_void; 3]);
 
 impl Libipt {
     pub fn load(segments: &[Segment]) -> Self {
-        let mut peer = Self([std::ptr::null_mut(); 2]);
-        // SAFETY: it fills in the two pointers.
+        let mut peer = Self([std::ptr::null_mut(); 3]);
+        // SAFETY: it fills in the pointers.
         unsafe { libipt_open(&mut peer) };
-        for Segment { file, offset, size, address } in segments {
+        for Segment { file, offset, size, address, in_guest } in segments {
             let name = CString::new(file.as_os_str().as_bytes()).expect("a path");
             // SAFETY: the peer is open, and the name ends in a zero.
-            assert!(unsafe { libipt_add(&mut peer, name.as_ptr(), *offset, *size, *address) } >= 0);
+            assert!(
+                unsafe { libipt_add(&mut peer, name.as_ptr(), *offset, *size, *address, (*in_guest).into()) }
+                    >= 0
+            );
         }
         peer
     }

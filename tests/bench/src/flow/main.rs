@@ -13,7 +13,10 @@ use std::time::Duration;
 
 use libipt::Libipt;
 use memmap2::{Mmap, MmapOptions};
-use ptcorr_core::flow::{Cache, CodeSection, CodeSections, Detail, FlowConfig, FlowDecoder, FlowRecord};
+use ptcorr_core::flow::{
+    Cache, CodeSection, CodeSections, Detail, FlowConfig, FlowDecoder, FlowRecord, Space,
+};
+use ptcorr_core::stream::Side;
 use workload::{Segment, Workload};
 
 const ROUNDS: usize = 11;
@@ -68,8 +71,10 @@ fn race(workload: &Workload) {
 /// The thread's own time, which other work on the machine disturbs least.
 fn timed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
     let now = || {
-        let time = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
-        Duration::try_from(time).expect("a time")
+        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: it only fills in the local.
+        assert_eq!(unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) }, 0);
+        Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
     };
     let start = now();
     (work(), now() - start)
@@ -94,9 +99,12 @@ fn map(segment: &Segment) -> Mmap {
 
 fn ptcorr(workload: &Workload, detail: Detail) -> Lap {
     let (maps, loading) = timed(|| workload.segments.iter().map(map).collect::<Vec<_>>());
-    let sections =
-        workload.segments.iter().zip(&maps).map(|(segment, map)| CodeSection::new(segment.address, map));
-    let sections: Vec<CodeSection<'_>> = sections.collect();
+    let section = |(segment, map): (&Segment, _)| {
+        let side = Some(if segment.in_guest { Side::Guest } else { Side::Host });
+        CodeSection { space: Space { side, ..Space::default() }, ..CodeSection::new(segment.address, map) }
+    };
+    let sections: Vec<_> =
+        workload.segments.iter().zip(maps.iter().map(|map| &map[..])).map(section).collect();
     let mut config = FlowConfig::default();
     (config.timing, config.detail, config.is_correlated) = (workload.timing, detail, true);
     let (count, decoding) = timed(|| {

@@ -91,6 +91,7 @@ fn own_code() -> Vec<Segment> {
             offset: hex(offset)?,
             size: hex(end)? - address,
             address,
+            in_guest: false,
         })
     };
     maps.lines().filter_map(segment).collect()

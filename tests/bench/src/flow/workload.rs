@@ -14,6 +14,7 @@ pub struct Segment {
     pub offset: u64,
     pub size: u64,
     pub address: u64,
+    pub in_guest: bool,
 }
 
 pub struct Workload {
@@ -21,7 +22,7 @@ pub struct Workload {
     /// Each CPU's trace, in host time.
     pub streams: Vec<Vec<u8>>,
     pub timing: Timing,
-    /// None overlap, so one address space holds them all.
+    /// No two guests' overlap, so they need no VMCS.
     pub segments: Vec<Segment>,
     /// How many truly ran.
     pub instructions: u64,
@@ -41,31 +42,24 @@ impl Workload {
         };
         let truth = fs::read_to_string(folder.with_extension("truth")).expect("the emulator's log");
         let counts = truth.lines().filter_map(|line| line.strip_prefix("insns "));
-        let kcores = ["kcore_dir/kcore", "../guests/web/kcore"].map(|kcore| folder.join(kcore));
-        let mut segments: Vec<Segment> = kcores.iter().flat_map(|kcore| segments_of(kcore)).collect();
-        segments.extend(segments_of(&folder.join("../guests/db/kcore")));
-        // A guest's modules lie at the addresses of the host's, and did not run.
-        let host = segments.iter().filter(|segment| segment.file == kcores[0]);
-        let host: Vec<_> = host.map(|segment| segment.address..segment.address + segment.size).collect();
-        segments.retain(|segment| {
-            segment.file == kcores[0] || !host.iter().any(|host| host.contains(&segment.address))
-        });
+        let kcores = [("kcore_dir", false), ("../guests/web", true), ("../guests/db", true)];
+        let segments = kcores.map(|(name, in_guest)| segments_of(&folder.join(name).join("kcore"), in_guest));
         Some(Self {
             name: name.into(),
             streams: correlated.recording.queues.iter().map(stream).collect(),
             timing: correlated.recording.config.timing,
-            segments,
+            segments: segments.into_iter().flatten().collect(),
             instructions: counts.flat_map(|line| line.split(' ').skip(1)).flat_map(str::parse::<u64>).sum(),
         })
     }
 }
 
-fn segments_of(file: &Path) -> Vec<Segment> {
+fn segments_of(file: &Path, in_guest: bool) -> Vec<Segment> {
     let bytes = fs::read(file).expect("a kcore");
     let elf = object::File::parse(&*bytes).expect("an ELF file");
     let segment = |segment: object::Segment<'_, '_>| {
         let (offset, size) = segment.file_range();
-        Segment { file: file.into(), offset, size, address: segment.address() }
+        Segment { file: file.into(), offset, size, address: segment.address(), in_guest }
     };
     elf.segments().map(segment).collect()
 }
