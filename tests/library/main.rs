@@ -3,6 +3,7 @@
 mod activity;
 mod any_bytes;
 mod c_programs;
+mod call_stack;
 mod container;
 mod correlation;
 mod flow;

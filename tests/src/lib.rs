@@ -2,6 +2,7 @@
 
 pub mod checks;
 pub mod flow;
+pub mod images;
 pub mod ip;
 pub mod outside;
 pub mod perf_writer;

@@ -109,7 +109,7 @@ impl StackFollower<'_, '_, '_> {
         let is_resumed = record.flags.contains(BranchFlags::TRACE_BEGIN);
         let mut strand = match seat.strand {
             Some(strand) if !is_resumed && (tsc < seat.turn.end || is_in_guest) => strand,
-            _ => self.find_strand(queue, record),
+            _ => self.take_turn(queue, record, false),
         };
         self.advance(queue, strand, record);
         let was_in_guest = self.stacks[strand].is_in_guest;
@@ -178,6 +178,7 @@ impl StackFollower<'_, '_, '_> {
     }
 
     /// Gives the queue to the thread of the first turn that is not over at a record's time.
+    #[cold]
     fn take_turn(&mut self, queue: usize, record: &FlowRecord, must_be_new: bool) -> usize {
         let (seat, schedule) = (&mut self.seats[queue], self.flow.locator.guests.schedule());
         let (owner, tsc) = (seat.cursor.owner, record.tsc().unwrap_or(0));
@@ -201,12 +202,13 @@ impl StackFollower<'_, '_, '_> {
             None => Strand::Unknown(owner),
         };
         let index = self.index_of(strand, owner);
-        self.seat(queue, index, record)
+        self.seat(queue, index, record);
+        self.resume_exit(index, record);
+        index
     }
 
-    #[cold]
-    fn find_strand(&mut self, queue: usize, record: &FlowRecord) -> usize {
-        let strand = self.take_turn(queue, record, false);
+    /// Decoding may start, or go on after a gap, in the middle of an exit.
+    fn resume_exit(&mut self, strand: usize, record: &FlowRecord) {
         let stacks = &mut self.stacks[strand];
         if let (Strand::Vcpu(vcpu), [], false) =
             (self.strands[strand], &stacks.shown.levels[..], stacks.is_in_guest)
@@ -215,11 +217,10 @@ impl StackFollower<'_, '_, '_> {
         {
             stacks.exit_guest(Some(exit), &mut self.desk.events);
         }
-        strand
     }
 
     /// Puts a strand on a queue, in place of the one that was there.
-    fn seat(&mut self, queue: usize, strand: usize, record: &FlowRecord) -> usize {
+    fn seat(&mut self, queue: usize, strand: usize, record: &FlowRecord) {
         let owner = self.seats[queue].cursor.owner;
         if let Some(old) = self.seats[queue].strand.replace(strand).filter(|old| *old != strand) {
             let old = &mut self.stacks[old];
@@ -229,7 +230,6 @@ impl StackFollower<'_, '_, '_> {
             }
         }
         self.advance(queue, strand, record);
-        strand
     }
 
     /// The kernel changes threads. Nothing tells a guest's threads apart, so there the stack starts anew.
@@ -262,7 +262,8 @@ impl StackFollower<'_, '_, '_> {
         {
             self.vcpus_by_thread.extend(locator.guests.vcpus()[vcpu].tid.map(|tid| (tid, vcpu)));
             let index = self.index_of(Strand::Vcpu(vcpu), owner);
-            strand = self.seat(queue, index, record);
+            self.seat(queue, index, record);
+            strand = index;
         }
         if !self.stacks[strand].is_in_guest {
             self.stacks[strand].enter_guest(&mut self.desk.events);

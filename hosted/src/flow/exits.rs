@@ -43,9 +43,10 @@ impl<'f, 'a> ExitFinder<'f, 'a> {
     }
 
     /// The exit that a vCPU is handling at a time, for when decoding starts in the middle of one.
+    /// One with the very same time may be yet to come.
     pub(super) fn open_at(&self, vcpu: usize, tsc: u64) -> Option<usize> {
         let exits = &self.by_vcpu[vcpu].0;
-        let (_, id) = exits[..exits.partition_point(|(time, _)| *time <= tsc)].last()?;
+        let (_, id) = exits[..exits.partition_point(|(time, _)| *time < tsc)].last()?;
         self.guests.exit(*id)?.reentry.filter(|reentry| reentry.time >= tsc).map(|_| *id)
     }
 }

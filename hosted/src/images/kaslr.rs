@@ -1,12 +1,15 @@
 //! Where a guest's kernel lay, when all that there is of it is a vmlinux.
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::{Result, bail};
 use object::{Object, ObjectSymbol, SymbolKind};
 
 use super::elf::Elf;
+
+/// How often a guest exited at each address.
+pub(crate) type AddressCounts = BTreeMap<u64, u64>;
 
 /// x86-64 Linux lies in the gigabyte from here, and KASLR moves it in steps of 2 MiB.
 pub(crate) const KERNEL_AREA: std::ops::Range<u64> = 0xffff_ffff_8000_0000..0xffff_ffff_c000_0000;
@@ -33,13 +36,9 @@ const EXITING: [&[u8]; 11] = [
     b"\xf3\x90",
 ];
 
-/// The shift that puts by far the most of the addresses in `seen` at the start of a function or at an
+/// The shift that puts by far the most of the counted addresses at the start of a function or at an
 /// instruction that exits. Failing that, the one to `recorded_text`, which perf noted for no VM in particular.
-pub(super) fn find_shift(vmlinux: &Elf, seen: &[u64], recorded_text: Option<u64>) -> Result<u64> {
-    let mut counts = HashMap::<u64, u64>::new();
-    for address in seen.iter().filter(|address| KERNEL_AREA.contains(address)) {
-        *counts.entry(*address).or_default() += 1;
-    }
+pub(super) fn find_shift(vmlinux: &Elf, counts: &AddressCounts, recorded_text: Option<u64>) -> Result<u64> {
     let mut seen: Vec<u64> = counts.keys().copied().collect();
     seen.sort_unstable_by_key(|address| (Reverse(counts[address]), *address));
     seen.truncate(MOST_FREQUENT);

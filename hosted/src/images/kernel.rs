@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::elf::Elf;
 use super::kallsyms::{Kallsyms, PAGE, read_modules};
+use super::kaslr::{AddressCounts, find_shift};
 use super::kernel_files::KernelFiles;
 use super::notes::Notes;
 use super::processes::Machine;
@@ -16,9 +17,6 @@ use crate::text::{Escaped, shown};
 
 /// On x86-64 and arm64, the kernel has the upper half.
 pub(crate) const KERNEL_HALF: u64 = 1 << 63;
-
-/// How far before an address a BPF program or trampoline that holds it is looked for.
-const MAX_RUN_TIME_BYTES: u64 = 4 << 20;
 
 /// A vmlinux, and how far KASLR moved it.
 pub(crate) struct Vmlinux {
@@ -61,10 +59,9 @@ impl Kernel {
 
     pub(crate) fn run_time_symbol(&self, address: u64, tsc: u64) -> Option<&RunTimeSymbol> {
         let symbols = &self.records.run_time_symbols;
-        let below = &symbols[..symbols.partition_point(|symbol| symbol.addresses.start <= address)];
-        let mut near =
-            below.iter().rev().take_while(|symbol| address - symbol.addresses.start < MAX_RUN_TIME_BYTES);
-        near.find(|symbol| symbol.addresses.contains(&address) && symbol.tsc.contains(&tsc))
+        let count = symbols.partition_point(|symbol| symbol.tsc <= tsc);
+        Some(&symbols[self.records.run_time_overlays.around(address, count).0?])
+            .filter(|symbol| !symbol.is_removed)
     }
 
     pub(crate) fn kcore(&self, notes: &Notes) -> Option<&Elf> {
@@ -79,7 +76,7 @@ impl Kernel {
     }
 
     /// `seen` gives addresses at which the kernel ran, in case no file says where it lay.
-    pub(crate) fn vmlinux(&self, notes: &Notes, seen: &dyn Fn() -> Vec<u64>) -> Option<&Vmlinux> {
+    pub(crate) fn vmlinux(&self, notes: &Notes, seen: &dyn Fn() -> AddressCounts) -> Option<&Vmlinux> {
         let load = || first_usable(&self.files.vmlinux, notes, |path| self.load_vmlinux(path, notes, seen));
         self.vmlinux.get_or_init(load).as_ref()
     }
@@ -172,7 +169,7 @@ impl Kernel {
         Ok(())
     }
 
-    fn load_vmlinux(&self, path: &Path, notes: &Notes, seen: &dyn Fn() -> Vec<u64>) -> Result<Vmlinux> {
+    fn load_vmlinux(&self, path: &Path, notes: &Notes, seen: &dyn Fn() -> AddressCounts) -> Result<Vmlinux> {
         let elf = Elf::open_matching(path, self.records.build_id.as_deref())?;
         let shift = if let Some(kallsyms) = self.kallsyms(notes) {
             let shift_at = |name: &[u8]| Some(kallsyms.address_of(name)?.wrapping_sub(elf.address_of(name)?));
@@ -187,7 +184,7 @@ impl Kernel {
             };
             text.address.wrapping_sub(own)
         } else {
-            super::kaslr::find_shift(&elf, &seen(), self.records.default_text)?
+            find_shift(&elf, &seen(), self.records.default_text)?
         };
         Ok(Vmlinux { elf, shift })
     }

@@ -12,11 +12,13 @@ mod kernel;
 mod kernel_files;
 mod mapped;
 mod notes;
+mod overlays;
 mod paths;
 mod pokes;
 mod processes;
 mod records;
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::OnceLock;
 
@@ -24,7 +26,7 @@ pub(crate) use catalog::Catalog;
 pub(crate) use elf::Elf;
 use elf::bytes_from;
 pub(crate) use kallsyms::{Kallsyms, PAGE};
-pub(crate) use kaslr::KERNEL_AREA;
+pub(crate) use kaslr::{AddressCounts, KERNEL_AREA};
 pub(crate) use kernel::{KERNEL_HALF, Kernel, Vmlinux};
 pub(crate) use notes::Notes;
 pub use paths::ImagePaths;
@@ -35,15 +37,16 @@ use ptcorr_core::recording::Recording;
 
 use crate::input::Input;
 
-/// Gives addresses at which the VM with a pid ran. Without a pid, those of every VM.
-pub(crate) type GuestAddresses<'a> = Box<dyn Fn(Option<u32>) -> Vec<u64> + Send + Sync + 'a>;
+/// Gives the guest's address at each exit, with the pid of its VM.
+type GuestExits<'a> = Box<dyn Fn() -> Vec<(Option<u32>, u64)> + Send + Sync + 'a>;
 
 pub(crate) struct Images<'a> {
     input: &'a Input,
     recording: Recording<'a>,
     paths: ImagePaths,
     catalog: OnceLock<Catalog>,
-    pub(crate) guest_addresses: Option<GuestAddresses<'a>>,
+    pub(crate) guest_exits: GuestExits<'a>,
+    exits_by_vm: OnceLock<HashMap<Option<u32>, AddressCounts>>,
     pub(crate) notes: Notes,
 }
 
@@ -54,7 +57,8 @@ impl<'a> Images<'a> {
             recording,
             paths,
             catalog: OnceLock::new(),
-            guest_addresses: None,
+            guest_exits: Box::new(Vec::new),
+            exits_by_vm: OnceLock::new(),
             notes: Notes::default(),
         }
     }
@@ -64,10 +68,29 @@ impl<'a> Images<'a> {
     }
 
     pub(crate) fn vmlinux<'k>(&self, kernel: &'k Kernel) -> Option<&'k Vmlinux> {
-        kernel.vmlinux(&self.notes, &|| match (kernel.machine, &self.guest_addresses) {
-            (Machine::Guest(pid), Some(addresses)) => addresses(pid),
-            _ => Vec::new(),
+        kernel.vmlinux(&self.notes, &|| match kernel.machine {
+            Machine::Guest(pid) => self.guest_addresses(pid),
+            _ => AddressCounts::new(),
         })
+    }
+
+    fn count_exits(&self) -> HashMap<Option<u32>, AddressCounts> {
+        let mut counts = HashMap::<_, AddressCounts>::new();
+        for (pid, address) in (self.guest_exits)().into_iter().filter(|(_, at)| KERNEL_AREA.contains(at)) {
+            *counts.entry(pid).or_default().entry(address).or_default() += 1;
+        }
+        counts
+    }
+
+    /// Where the kernel of the VM with a pid exited. With no pid, that of any VM.
+    pub(crate) fn guest_addresses(&self, pid: Option<u32>) -> AddressCounts {
+        let mut counts = AddressCounts::new();
+        let by_vm = self.exits_by_vm.get_or_init(|| self.count_exits());
+        let wanted = by_vm.iter().filter(|(own, _)| pid.is_none() || **own == pid);
+        for (address, count) in wanted.flat_map(|(_, counts)| counts) {
+            *counts.entry(*address).or_default() += count;
+        }
+        counts
     }
 
     pub(crate) fn elf(&self, file: usize) -> Option<&Elf> {

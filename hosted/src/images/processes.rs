@@ -2,6 +2,9 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::OnceLock;
+
+use super::overlays::Overlays;
 
 /// A longer line of forks with no exec is a loop in damaged records.
 const MAX_FORK_DEPTH: usize = 64;
@@ -41,76 +44,86 @@ pub(super) enum MappingChange {
     ForkedFrom(u32),
 }
 
-type Changes = [(u64, MappingChange)];
-
-/// The changes to each address space, with their times as host TSC values.
+/// The changes to one address space, with their times as host TSC values.
 #[derive(Default)]
-pub(super) struct Processes(HashMap<Process, Vec<(u64, MappingChange)>>);
+struct MappingHistory {
+    changes: Vec<(u64, MappingChange)>,
+    /// Where in `changes` a fork or exec replaced every mapping.
+    beginnings: Vec<usize>,
+    /// Most processes never run in the trace, and need none.
+    overlays: OnceLock<Overlays>,
+}
+
+impl MappingHistory {
+    fn count_until(&self, tsc: u64) -> usize {
+        self.changes.partition_point(|(time, _)| *time <= tsc)
+    }
+
+    fn mapping(&self, index: usize) -> Option<&Mapping> {
+        if let MappingChange::Mapped(mapping) = &self.changes[index].1 { Some(mapping) } else { None }
+    }
+
+    fn overlays(&self) -> &Overlays {
+        let range = |index| Some((index, self.mapping(index)?.addresses.clone()));
+        self.overlays.get_or_init(|| Overlays::new((0..self.changes.len()).filter_map(range)))
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Processes(HashMap<Process, MappingHistory>);
 
 impl Processes {
     pub(super) fn add(&mut self, process: Process, tsc: u64, change: MappingChange) {
-        self.0.entry(process).or_default().push((tsc, change));
+        self.0.entry(process).or_default().changes.push((tsc, change));
     }
 
     /// Records are in order only within a CPU.
     pub(super) fn sort(&mut self) {
-        self.0.values_mut().for_each(|changes| changes.sort_by_key(|(tsc, _)| *tsc));
+        for history in self.0.values_mut() {
+            history.changes.sort_by_key(|(tsc, _)| *tsc);
+            history.beginnings =
+                (0..history.changes.len()).filter(|index| history.mapping(*index).is_none()).collect();
+        }
     }
 
     pub(super) fn contains(&self, process: Process) -> bool {
         self.0.contains_key(&process)
     }
 
-    fn split(&self, process: Process, tsc: u64) -> (&Changes, &Changes) {
-        let changes = self.0.get(&process).map_or(&[][..], Vec::as_slice);
-        changes.split_at(changes.partition_point(|(time, _)| *time <= tsc))
-    }
-
     /// The times around `tsc` between which nothing changed.
     pub(super) fn unchanged(&self, process: Process, tsc: u64) -> Range<u64> {
-        let (past, future) = self.split(process, tsc);
+        let Some(history) = self.0.get(&process) else { return 0..u64::MAX };
+        let (past, future) = history.changes.split_at(history.count_until(tsc));
         past.last().map_or(0, |(time, _)| *time)..future.first().map_or(u64::MAX, |(time, _)| *time)
     }
 
-    /// The mapping at an address, less what later ones cover.
+    /// The mapping at an address, cut off before a later one might cover it.
     pub(super) fn mapping(&self, process: Process, address: u64, tsc: u64) -> Option<Mapping> {
-        let mut clear = 0..u64::MAX;
-        let (mut owner, mut time) = (process, tsc);
+        let own = self.0.get(&process)?;
+        let (mut history, mut time, mut end) = (own, tsc, u64::MAX);
         for _ in 0..MAX_FORK_DEPTH {
-            let mut parent = None;
-            for (when, change) in self.split(owner, time).0.iter().rev() {
-                match change {
-                    MappingChange::Mapped(mapping) if mapping.addresses.contains(&address) => {
-                        return Some(mapping.within(&clear));
-                    }
-                    MappingChange::Mapped(Mapping { addresses, .. }) if addresses.start > address => {
-                        clear.end = clear.end.min(addresses.start);
-                    }
-                    MappingChange::Mapped(mapping) => clear.start = clear.start.max(mapping.addresses.end),
-                    MappingChange::Exec => break,
-                    MappingChange::ForkedFrom(pid) => {
-                        parent = Some((Process { pid: Some(*pid), ..owner }, *when));
-                        break;
-                    }
-                }
+            let count = history.count_until(time);
+            let beginning = history.beginnings[..history.beginnings.partition_point(|at| *at < count)].last();
+            end = end.min(history.overlays().even_until(address));
+            let (latest, _) = history.overlays().around(address, count);
+            if let Some(index) = latest.filter(|index| Some(index) > beginning) {
+                return Some(history.mapping(index)?.until(end));
             }
-            let Some(parent) = parent else { break };
-            (owner, time) = parent;
+            let Some((when, MappingChange::ForkedFrom(pid))) = beginning.map(|at| &history.changes[*at])
+            else {
+                break;
+            };
+            let Some(parent) = self.0.get(&Process { pid: Some(*pid), ..process }) else { break };
+            (history, time) = (parent, *when);
         }
         // The trace's time is that of its last timing packet, so it may still be before the mmap.
-        self.split(process, tsc).1.iter().find_map(|(_, change)| match change {
-            MappingChange::Mapped(mapping) if mapping.addresses.contains(&address) => {
-                Some(mapping.within(&clear))
-            }
-            _ => None,
-        })
+        let (_, next) = own.overlays().around(address, own.count_until(tsc));
+        Some(own.mapping(next?)?.until(end))
     }
 }
 
 impl Mapping {
-    fn within(&self, range: &Range<u64>) -> Self {
-        let addresses = self.addresses.start.max(range.start)..self.addresses.end.min(range.end);
-        let file_offset = self.file_offset.wrapping_add(addresses.start - self.addresses.start);
-        Self { addresses, file_offset, file: self.file }
+    fn until(&self, end: u64) -> Self {
+        Self { addresses: self.addresses.start..self.addresses.end.min(end), ..*self }
     }
 }

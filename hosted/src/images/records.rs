@@ -7,6 +7,7 @@ use ptcorr_core::perf_data::{Body, BuildId, Feature, Mmap, RecordKind, Task};
 use ptcorr_core::recording::{Entry, Recording};
 
 use super::guest_processes::GuestProcesses;
+use super::overlays::Overlays;
 use super::pokes::Pokes;
 use super::processes::{Machine, Mapping, MappingChange, Process, Processes};
 
@@ -33,7 +34,9 @@ pub(crate) struct Module {
 pub(crate) struct RunTimeSymbol {
     pub(crate) name: Vec<u8>,
     pub(crate) addresses: Range<u64>,
-    pub(crate) tsc: Range<u64>,
+    pub(super) tsc: u64,
+    /// From `tsc` on, it is gone.
+    pub(super) is_removed: bool,
 }
 
 #[derive(Clone, Default)]
@@ -43,7 +46,9 @@ pub(crate) struct KernelRecords {
     pub(super) default_text: Option<u64>,
     pub(super) build_id: Option<Vec<u8>>,
     pub(crate) modules: Vec<Module>,
-    pub(crate) run_time_symbols: Vec<RunTimeSymbol>,
+    /// In order of time.
+    pub(super) run_time_symbols: Vec<RunTimeSymbol>,
+    pub(super) run_time_overlays: Overlays,
     pub(super) pokes: Pokes,
     /// The host TSC of each change to its code or symbols, in order.
     pub(super) changes: Vec<u64>,
@@ -72,8 +77,6 @@ struct CodeRecordReader {
     records: CodeRecords,
     file_indices: HashMap<RecordedFile, usize>,
     build_ids: HashMap<(Machine, Vec<u8>), Vec<u8>>,
-    /// The last entry of `run_time_symbols` at each address.
-    registered: HashMap<(Machine, u64), usize>,
 }
 
 impl CodeRecords {
@@ -93,7 +96,9 @@ impl CodeRecords {
         for kernel in records.kernels.values_mut() {
             kernel.pokes.sort();
             kernel.changes.sort_unstable();
-            kernel.run_time_symbols.sort_by_key(|symbol| symbol.addresses.start);
+            kernel.run_time_symbols.sort_by_key(|symbol| symbol.tsc);
+            let ranges = kernel.run_time_symbols.iter().map(|symbol| symbol.addresses.clone());
+            kernel.run_time_overlays = Overlays::new(ranges.enumerate());
         }
         records.processes.sort();
         records.guest_processes.sort();
@@ -178,16 +183,11 @@ impl CodeRecordReader {
                 kernel.changes.push(tsc);
             }
             Body::Ksymbol(symbol) => {
-                self.kernel(machine).changes.push(tsc);
-                let symbols = &mut self.records.kernels.entry(machine).or_default().run_time_symbols;
-                if let Some(earlier) = self.registered.remove(&(machine, symbol.address)) {
-                    symbols[earlier].tsc.end = tsc;
-                }
-                if !symbol.removed {
-                    self.registered.insert((machine, symbol.address), symbols.len());
-                    let addresses = symbol.address..symbol.address.saturating_add(symbol.length.into());
-                    symbols.push(RunTimeSymbol { name: symbol.name.to_vec(), addresses, tsc: tsc..u64::MAX });
-                }
+                let kernel = self.kernel(machine);
+                let addresses = symbol.address..symbol.address.saturating_add(symbol.length.into());
+                let (name, is_removed) = (symbol.name.to_vec(), symbol.removed);
+                kernel.run_time_symbols.push(RunTimeSymbol { name, addresses, tsc, is_removed });
+                kernel.changes.push(tsc);
             }
             _ => {}
         }

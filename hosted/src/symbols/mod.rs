@@ -49,13 +49,13 @@ impl<'a> Symbols<'a> {
         Self { images: Images::new(input, recording.clone(), paths), tables: OnceLock::new() }
     }
 
-    /// Lets a guest's vmlinux be found where KASLR put it, when no kallsyms comes with it. `addresses` is called
-    /// only then, and gives the address of each exit of the VM with a pid; with no pid, of every VM.
+    /// Lets a guest's files be checked against where it ran, and a lone vmlinux be found where KASLR put it.
+    /// `exits` is called at most once, and gives the pid of each exit's VM and the guest's address.
     pub fn with_guest_addresses(
         mut self,
-        addresses: impl Fn(Option<u32>) -> Vec<u64> + Send + Sync + 'a,
+        exits: impl Fn() -> Vec<(Option<u32>, u64)> + Send + Sync + 'a,
     ) -> Self {
-        self.images.guest_addresses = Some(Box::new(addresses));
+        self.images.guest_exits = Box::new(exits);
         self
     }
 
@@ -118,7 +118,7 @@ impl<'a> Symbols<'a> {
         if !kernel.may_hold(address) {
             return None;
         }
-        tables.kernels[index].find(&self.images, kernel, address, tsc).or_else(|| {
+        tables.kernels[index].find(&self.images, kernel, process.machine, address, tsc).or_else(|| {
             let module = kernel.records.modules.iter().find(|module| module.addresses.contains(&address))?;
             self.in_file(module.file, address, module.addresses.start)
         })

@@ -14,7 +14,7 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
-pub(crate) use self::perfetto::query;
+pub(crate) use self::perfetto::{query, query_nested};
 use crate::run::{ExpectStatus, ptcorr};
 
 /// An input, in a folder of its own.

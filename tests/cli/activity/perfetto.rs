@@ -13,13 +13,23 @@ use super::script::{START, two_vms};
 use crate::run::ExpectStatus;
 
 const PROBLEMS: &str = "select name from stats where value > 0 and severity in ('error', 'data_loss')
-    union all select 'unclosed or nested' from slice where dur < 0 or (depth > 0 and dur > 0)";
+    union all select 'unclosed' from slice where dur < 0";
+const NESTED: &str = " union all select 'nested' from slice where depth > 0 and dur > 0";
 const HYPERVISOR_VIEW: &str = "include perfetto module pkvm.hypervisor; select cpu, ts, dur, reason from pkvm_hypervisor_events order by ts";
 const SLICES: &str =
     "from slice join track on track.id = slice.track_id left join track up on up.id = track.parent_id";
 
 /// The rows of each query, once the trace has loaded without a problem. `None` if the test must be skipped.
 pub(crate) fn query<const N: usize>(trace: &Path, queries: [&str; N]) -> Option<[Value; N]> {
+    query_without(&format!("{PROBLEMS}{NESTED}"), trace, queries)
+}
+
+/// As [`query`], for a trace whose slices may lie inside others.
+pub(crate) fn query_nested<const N: usize>(trace: &Path, queries: [&str; N]) -> Option<[Value; N]> {
+    query_without(PROBLEMS, trace, queries)
+}
+
+fn query_without<const N: usize>(problems: &str, trace: &Path, queries: [&str; N]) -> Option<[Value; N]> {
     outside::tool("node")?;
     let python = env::var_os("PTCORR_PYTHON").unwrap_or_else(|| "python3".into());
     let probe = "from importlib.metadata import version; [version(name) for name in ('perfetto', 'protobuf', 'viztracer')]";
@@ -28,7 +38,7 @@ pub(crate) fn query<const N: usize>(trace: &Path, queries: [&str; N]) -> Option<
         return None;
     }
     let script = outside::project_root().join("tests/perfetto/query.py");
-    let tables = Command::new(python).arg(script).arg(trace).arg(PROBLEMS).args(queries).exits(0).json();
+    let tables = Command::new(python).arg(script).arg(trace).arg(problems).args(queries).exits(0).json();
     assert_eq!(tables[0], json!([]));
     Some(std::array::from_fn(|index| tables[index + 1].clone()))
 }

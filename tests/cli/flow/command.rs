@@ -1,13 +1,12 @@
 //! Each form of `ptcorr flow`, and each source of code.
 
 use ptcorr_core::packet::{Ip, Packet};
+use ptcorr_tests::images::{Binary, NOP, Op, RET, Sideband};
 use serde_json::{Value, json};
 
-use super::program::{NOP, Op, Program, RET};
 use super::scene::{
     LONG_MODE, ROUND_TICKS, START_TSC, Scene, VCPU_TID, VM_PID, encode, guest, host, instructions, tip,
 };
-use super::sideband::Sideband;
 use crate::run::ExpectStatus;
 
 const FLOW: &str = "flow perf.data --guest-kernel 444=guest";
@@ -187,22 +186,22 @@ fn a_vmlinux_gives_code_where_there_is_no_kcore() {
 }
 
 /// `main` calls `work`, which has so many NOPs, and then jumps away.
-fn program(nops: usize, build_id: u8) -> Program {
-    let mut program = Program::new(0x40_1000, &["main", "work"]);
+fn program(nops: usize, build_id: u8) -> Binary {
+    let mut program = Binary::new(0x40_1000, &["main", "work"]);
     program.put("main", 0, &[Op::Call("work"), Op::Bytes(b"\xff\xe0")]);
     program.put("work", 0, &Vec::from_iter((0..nops).map(|_| NOP).chain([RET])));
     program.build_id = [build_id; 20];
     program
 }
 
-fn run_of(program: &Program) -> [Packet; 3] {
+fn run_of(program: &Binary) -> [Packet; 3] {
     [Packet::TipPge(Ip::full(program.base)), tip(program.base + 5), Packet::TipPgd(Ip::full(0x1000))]
 }
 
 #[test]
 fn each_process_runs_its_own_file() {
     let (scene, mut sideband, programs) =
-        (Scene::empty(), Sideband::new(), [program(1, 0x11), program(3, 0x22)]);
+        (Scene::empty(), Sideband::default(), [program(1, 0x11), program(3, 0x22)]);
     let mut packets = vec![Packet::Psb, Packet::Tsc(START_TSC), LONG_MODE, Packet::PsbEnd];
     sideband.mmap(1, 0, "/bin/one", &programs[0]);
     sideband.mmap(2, 0, "[vdso]", &programs[1]);

@@ -1,8 +1,7 @@
 //! The `flow` command, call stacks and symbols.
 
+mod calls;
 mod command;
-mod program;
+mod real;
 mod scene;
-mod sideband;
-mod stack;
 mod symbols;

@@ -5,10 +5,9 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use ptcorr_core::packet::{Ip, Packet};
+use ptcorr_tests::images::{Binary, NOP, Op, RET, Sideband};
 use tempfile::TempDir;
 
-use super::program::{NOP, Op, Program, RET};
-use super::sideband::Sideband;
 use crate::run::ptcorr;
 
 pub(super) const VM_PID: u32 = 444;
@@ -21,9 +20,9 @@ pub(super) const ROUND_TICKS: u64 = 2400;
 pub(super) const SWITCH_EVERY: u64 = 5;
 const EXIT_LANDING: u64 = 0x10;
 
-pub(super) fn host() -> Program {
+pub(super) fn host() -> Binary {
     let names = ["vcpu_run", "vmx_vcpu_run", "vmx_handle_exit", "schedule", "__switch_to", "worker"];
-    let mut host = Program::new(0xffff_ffff_a6c0_0000, &names);
+    let mut host = Binary::new(0xffff_ffff_a6c0_0000, &names);
     host.put("vcpu_run", 0, &[Op::Call("vmx_vcpu_run"), Op::Call("vmx_handle_exit"), Op::Jump("vcpu_run")]);
     host.put("vmx_vcpu_run", 0, &[Op::Bytes(b"\x0f\x01\xc3")]);
     host.put("vmx_vcpu_run", EXIT_LANDING, &[RET]);
@@ -34,8 +33,8 @@ pub(super) fn host() -> Program {
     host
 }
 
-pub(super) fn guest() -> Program {
-    let mut guest = Program::new(0xffff_ffff_bb80_0000, &["guest_main", "io_serial_out"]);
+pub(super) fn guest() -> Binary {
+    let mut guest = Binary::new(0xffff_ffff_bb80_0000, &["guest_main", "io_serial_out"]);
     guest.put("guest_main", 0, &[Op::Call("io_serial_out"), Op::Jump("guest_main")]);
     guest.put("io_serial_out", 0, &[Op::Bytes(b"\xee"), RET]);
     guest
@@ -105,14 +104,14 @@ impl Scene {
 
     /// `change` gets the records and each round's packets. The trace ends at the PSB after the last round.
     pub(super) fn with(rounds: u64, change: impl FnOnce(&mut Sideband, &mut Vec<Vec<Packet>>)) -> Self {
-        let mut sideband = Sideband::new();
+        let mut sideband = Sideband::default();
         sideband.kernel(&host());
         sideband.pt.comm(VM_PID, VM_PID, "qemu");
         sideband.pt.comm(VM_PID, VCPU_TID, "CPU 0/KVM");
         sideband.pt.comm(WORKER.0, WORKER.1, "back;up");
         sideband.pt.switch(0, START_TSC - 100, (0, 0), VCPU);
         let mut packets: Vec<_> = (0..rounds).map(|number| round(number, &mut sideband)).collect();
-        packets.push(round(rounds, &mut Sideband::new())[..7].to_vec());
+        packets.push(round(rounds, &mut Sideband::default())[..7].to_vec());
         let end = START_TSC + (rounds + 1) * ROUND_TICKS;
         sideband.pt.switch(0, end, VCPU, (0, 0));
         change(&mut sideband, &mut packets);

@@ -5,22 +5,20 @@ use std::path::PathBuf;
 
 use ptcorr_hosted::images::ImagePaths;
 use ptcorr_hosted::symbols::{Symbol, Symbols};
+use ptcorr_tests::images::{Binary, Sideband};
 use tempfile::TempDir;
-
-use super::program::Program;
-use super::sideband::Sideband;
 
 const LINKED: u64 = 0xffff_ffff_8100_0000;
 const HOST: u64 = 0xffff_ffff_a6c0_0000;
 const GUEST: u64 = 0xffff_ffff_bb80_0000;
 const MODULE: u64 = 0xffff_ffff_c046_b000;
 
-fn kernel(base: u64) -> Program {
-    Program::new(base, &["startup", "schedule", "io_serial_out", "native_write_msr"])
+fn kernel(base: u64) -> Binary {
+    Binary::new(base, &["startup", "schedule", "io_serial_out", "native_write_msr"])
 }
 
-fn module(base: u64) -> Program {
-    Program::new(base, &["vmx_vcpu_run", "vmx_vmexit"])
+fn module(base: u64) -> Binary {
+    Binary::new(base, &["vmx_vcpu_run", "vmx_vmexit"])
 }
 
 fn host_kallsyms(base: u64, module_base: u64) -> String {
@@ -32,7 +30,7 @@ struct Bench(TempDir);
 
 impl Bench {
     fn new(add: impl FnOnce(&mut Sideband)) -> Self {
-        let mut sideband = Sideband::new();
+        let mut sideband = Sideband::default();
         sideband.kernel(&kernel(HOST));
         sideband.kernel_build_id(&kernel(HOST));
         sideband.module("/lib/modules/6.1/kvm-intel.ko.xz", &module(MODULE));
@@ -142,7 +140,7 @@ fn cut_kallsyms_gives_no_wrong_name() {
 fn foreign_kallsyms_gives_no_name() {
     let bench = Bench::new(|_| {});
     let guests = kernel(GUEST).kallsyms(None) + &module(MODULE).kallsyms(Some("virtio_blk"));
-    let longer = Program::new(GUEST, &["other"; 100]).kallsyms(None);
+    let longer = Binary::new(GUEST, &["other"; 100]).kallsyms(None);
     for text in [guests, longer] {
         assert_names(bench.with_kallsyms(text), ["-", "-"], "given is not used: it is from another machine");
     }
@@ -187,12 +185,27 @@ fn each_way_to_give_a_guests_kernel_works() {
 }
 
 #[test]
+fn a_guest_whose_text_only_overlaps_the_files_gets_no_name() {
+    let bench = Bench::new(|_| {});
+    let guest_kernels = vec![(None, bench.put("web", kernel(GUEST).kallsyms(None)))];
+    let names = bench.ask(ImagePaths { guest_kernels, ..bench.paths() }, |symbols| {
+        // The first VM also runs in a module.
+        let exits = [(444, 0x88), (444, 65 << 20), (369, 0x88), (369, 2 << 20)];
+        let symbols =
+            symbols.with_guest_addresses(move || exits.map(|(pid, at)| (Some(pid), GUEST + at)).to_vec());
+        ([444, 369].map(|pid| symbols.guest(Some(pid), GUEST + 0x88, None)), symbols.notes())
+    });
+    assert_names(names, ["io_serial_out+0x8", "-"], "web has no code at");
+}
+
+#[test]
 fn a_guests_vmlinux_is_placed_by_the_addresses_that_ran() {
     let bench = Bench::new(|_| {});
     let vmlinux = bench.put("vmlinux", kernel(LINKED).elf());
     let with = |seen: [u64; 3]| {
         bench.ask(ImagePaths { guest_kernels: vec![(None, vmlinux.clone())], ..bench.paths() }, |symbols| {
-            let symbols = symbols.with_guest_addresses(move |_| seen.map(|offset| GUEST + offset).to_vec());
+            let symbols =
+                symbols.with_guest_addresses(move || seen.map(|offset| (None, GUEST + offset)).to_vec());
             ([symbols.guest(Some(444), GUEST + 0x88, None)], symbols.notes())
         })
     };
@@ -203,8 +216,8 @@ fn a_guests_vmlinux_is_placed_by_the_addresses_that_ran() {
 #[test]
 fn a_process_has_the_mappings_of_its_time_and_its_parent() {
     const AT: u64 = 0x7f00_0000_0000;
-    let first = Program::new(0x40_1000, &["main", "_ZN3vmm3runEv"]);
-    let second = Program { build_id: [2; 20], ..Program::new(0x1000, &["start", "work"]) };
+    let first = Binary::new(0x40_1000, &["main", "_ZN3vmm3runEv"]);
+    let second = Binary { build_id: [2; 20], ..Binary::new(0x1000, &["start", "work"]) };
     let bench = Bench::new(|sideband| {
         sideband.mmap(7, 1000, "/bin/first", &first.at(AT));
         sideband.fork(7, 8, 2000);
@@ -226,7 +239,7 @@ fn a_process_has_the_mappings_of_its_time_and_its_parent() {
 
 #[test]
 fn a_guests_merged_records_are_its_own() {
-    let program = Program::new(0x40_1000, &["main"]);
+    let program = Binary::new(0x40_1000, &["main"]);
     let bench = Bench::new(|sideband| {
         sideband.merge_guest(444, 445, |guest| {
             guest.kernel(&kernel(GUEST));

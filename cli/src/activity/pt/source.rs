@@ -76,7 +76,7 @@ impl<'a> Pt<'a> {
         };
         let model = guests.clone();
         let symbols = Symbols::new(input, &correlated.recording, options.symbols.paths())
-            .with_guest_addresses(move |pid| exit_addresses(&model, pid));
+            .with_guest_addresses(move || exit_addresses(&model));
         let mut source = Self {
             window: time_base.window(filter, guests.extent())?,
             names: Names::new(&guests, &saved),
@@ -204,12 +204,8 @@ pub(super) fn cpu_of(owner: Owner) -> Option<u32> {
     }
 }
 
-/// Where the VM of a process exited, or every VM.
-fn exit_addresses(guests: &Guests<'_>, pid: Option<u32>) -> Vec<u64> {
-    let is_wanted = |vcpu: usize| pid.is_none() || guests.vms()[guests.vcpus()[vcpu].vm].pid == pid;
-    guests
-        .exits()
-        .filter(|exit| !exit.is_nested && is_wanted(exit.vcpu))
-        .filter_map(|exit| exit.guest_ip)
-        .collect()
+/// Where each exit was, with the pid of its VM.
+fn exit_addresses(guests: &Guests<'_>) -> Vec<(Option<u32>, u64)> {
+    let own = guests.exits().filter(|exit| !exit.is_nested);
+    own.filter_map(|exit| Some((guests.vms()[guests.vcpus()[exit.vcpu].vm].pid, exit.guest_ip?))).collect()
 }

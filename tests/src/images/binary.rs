@@ -2,48 +2,58 @@
 
 use std::fmt::Write;
 
-use ptcorr_tests::perf_writer::Fields;
+use crate::perf_writer::Fields;
 
 /// Each function has this many bytes, so that its address is known before it is written.
-pub(super) const FUNCTION_BYTES: u64 = 0x40;
+const FUNCTION_BYTES: u64 = 0x40;
 const PAGE: usize = 0x1000;
 
 /// An instruction. A call or jump has 5 bytes.
-pub(super) enum Op {
+pub enum Op {
+    /// To a function's start.
     Call(&'static str),
+    /// To a function's start.
     Jump(&'static str),
+    /// Any other.
     Bytes(&'static [u8]),
 }
 
-pub(super) const NOP: Op = Op::Bytes(b"\x90");
-pub(super) const RET: Op = Op::Bytes(b"\xc3");
+/// Does nothing.
+pub const NOP: Op = Op::Bytes(b"\x90");
+/// A near return.
+pub const RET: Op = Op::Bytes(b"\xc3");
 
 /// Functions one after the other, filled with INT3.
 #[derive(Clone)]
-pub(super) struct Program {
-    pub(super) base: u64,
-    pub(super) names: Vec<&'static str>,
-    pub(super) code: Vec<u8>,
-    pub(super) build_id: [u8; 20],
+pub struct Binary {
+    /// The first function's address.
+    pub base: u64,
+    names: Vec<&'static str>,
+    /// All the functions.
+    pub code: Vec<u8>,
+    /// As its ELF file has it.
+    pub build_id: [u8; 20],
 }
 
-impl Program {
-    pub(super) fn new(base: u64, names: &[&'static str]) -> Self {
+impl Binary {
+    /// Of functions that have no code yet.
+    pub fn new(base: u64, names: &[&'static str]) -> Self {
         let code = vec![0xcc; names.len() * FUNCTION_BYTES as usize];
         Self { base, names: names.to_vec(), code, build_id: [0xb1; 20] }
     }
 
     /// The same code at another address.
-    pub(super) fn at(&self, base: u64) -> Self {
+    pub fn at(&self, base: u64) -> Self {
         Self { base, ..self.clone() }
     }
 
-    pub(super) fn address(&self, name: &str) -> u64 {
+    /// Where a function starts.
+    pub fn address(&self, name: &str) -> u64 {
         self.base + self.names.iter().position(|own| *own == name).unwrap() as u64 * FUNCTION_BYTES
     }
 
     /// Writes a function from an offset on.
-    pub(super) fn put(&mut self, name: &str, offset: u64, instructions: &[Op]) {
+    pub fn put(&mut self, name: &str, offset: u64, instructions: &[Op]) {
         let mut at = self.address(name) + offset;
         for instruction in instructions {
             let relative = |opcode, target| {
@@ -60,12 +70,13 @@ impl Program {
         }
     }
 
-    pub(super) fn end(&self) -> u64 {
+    /// The address after the last function.
+    pub fn end(&self) -> u64 {
         self.base + self.code.len() as u64
     }
 
     /// The lines of a kernel, or of one of its modules.
-    pub(super) fn kallsyms(&self, module: Option<&str>) -> String {
+    pub fn kallsyms(&self, module: Option<&str>) -> String {
         let suffix = module.map(|module| format!("\t[{module}]")).unwrap_or_default();
         let mut text = String::new();
         for (address, name) in self.symbols(module.is_none()) {
@@ -83,12 +94,13 @@ impl Program {
         symbols
     }
 
-    pub(super) fn kcore(&self) -> Vec<u8> {
+    /// A core file of its code.
+    pub fn kcore(&self) -> Vec<u8> {
         self.file(4)
     }
 
     /// An executable whose code lies a page into the file.
-    pub(super) fn elf(&self) -> Vec<u8> {
+    pub fn elf(&self) -> Vec<u8> {
         self.file(2)
     }
 

@@ -1,0 +1,4 @@
+//! The call stack of one thread.
+
+mod c_api;
+mod rules;
