@@ -520,7 +520,7 @@ ptcorr_status ptcorr_batch_run(struct ptcorr_batch *batch,
 #define PTCORR_SUMMARY_SAW_GUEST (1 << 1)
 
 /**
- * The trace has TMA packets, but the configuration has no TSC:CTC ratio to read them with.
+ * The trace has TMA packets, but no TSC:CTC ratio to read them with was given or could be learned.
  */
 #define PTCORR_SUMMARY_NEEDS_RATIO (1 << 2)
 
@@ -528,6 +528,21 @@ ptcorr_status ptcorr_batch_run(struct ptcorr_batch *batch,
  * There were more guest clocks than `max_clocks`, or than there was time to search.
  */
 #define PTCORR_SUMMARY_TABLE_FULL (1 << 3)
+
+/**
+ * The host's stamps refute the configuration's TSC:CTC ratio, which is not used.
+ */
+#define PTCORR_SUMMARY_RATIO_REFUTED (1 << 4)
+
+/**
+ * The rate was given, or two stamps show it. Otherwise the clock may hold only near its stamps.
+ */
+#define PTCORR_STRETCH_RATE_PROVEN (1 << 0)
+
+/**
+ * The clock is one that KVM recorded, or one of the options' `thread_clocks`.
+ */
+#define PTCORR_STRETCH_RECORDED (1 << 1)
 
 /**
  * Counts for a whole recording. A stamp that snapshots repeat counts once.
@@ -561,6 +576,22 @@ typedef struct ptcorr_summary {
      * TMA packets that erratum SKZ84 spoiled, and that get replaced.
      */
     uint64_t mended_tmas;
+    /**
+     * Of the estimates, those left as they stand: they look like the host's, but may be a guest's.
+     */
+    uint64_t assumed;
+    /**
+     * How often the host's time steps back, as where a ring was saved without rotating it.
+     */
+    uint64_t steps_back;
+    /**
+     * With `learned_ctc_ticks`, the TSC:CTC that the host's stamps show, if none or another was given; else 0.
+     */
+    uint64_t learned_tsc_ticks;
+    /**
+     * The ratio's denominator.
+     */
+    uint64_t learned_ctc_ticks;
 } ptcorr_summary;
 
 /**
@@ -576,7 +607,7 @@ typedef struct ptcorr_stretch {
      */
     uint64_t vmcs;
     /**
-     * A trace shows only its low 56 bits, so a learned one is sign-extended from those.
+     * A trace shows only its low 56 bits. A learned one takes the guest's TSC to be below 2^56, or near the host's.
      */
     uint64_t offset;
     /**
@@ -603,6 +634,10 @@ typedef struct ptcorr_stretch {
      * How many stamps it has.
      */
     uint64_t stamps;
+    /**
+     * `PTCORR_STRETCH_*`.
+     */
+    uint64_t flags;
 } ptcorr_stretch;
 
 /**
@@ -690,6 +725,28 @@ typedef struct ptcorr_recording {
 } ptcorr_recording;
 
 /**
+ * A clock that a vCPU had at some time, as KVM's debugfs shows it and `ptcorr record` saves it.
+ */
+typedef struct ptcorr_thread_clock {
+    /**
+     * `sizeof(ptcorr_thread_clock)`. In an array, the first one's is the stride.
+     */
+    uint32_t size;
+    /**
+     * The thread that runs the vCPU.
+     */
+    uint32_t tid;
+    /**
+     * The TSC offset.
+     */
+    uint64_t offset;
+    /**
+     * From 1/16 to 16 times `PTCORR_UNSCALED`; 0 means that too.
+     */
+    uint64_t multiplier;
+} ptcorr_thread_clock;
+
+/**
  * How to correlate a perf.data.
  */
 typedef struct ptcorr_recording_options {
@@ -709,6 +766,14 @@ typedef struct ptcorr_recording_options {
      * How many they are.
      */
     size_t offset_count;
+    /**
+     * Clocks that were saved with the recording. Each is used where it fits, and refuses nothing.
+     */
+    const struct ptcorr_thread_clock *thread_clocks;
+    /**
+     * How many they are.
+     */
+    size_t thread_clock_count;
 } ptcorr_recording_options;
 
 /**
@@ -754,6 +819,8 @@ typedef struct ptcorr_workspace {
 
 /**
  * Reads a perf.data, in file or pipe form, and learns each guest's clock, as `ptcorr correlate` does.
+ *
+ * Where the trace leaves a clock open, it takes those of the file's `kvm_write_tsc_offset` samples.
  *
  * It changes no byte; `ptcorr_recording_rewrite` does. `options` may be null.
  *
@@ -812,6 +879,26 @@ ptcorr_status ptcorr_recording_get_refusal(const struct ptcorr_recording *record
 #define PTCORR_RECORDING_PARTIAL (1 << 4)
 
 /**
+ * There were more guest clocks, in the trace or recorded with it, than can be tracked.
+ */
+#define PTCORR_RECORDING_TOO_MANY_CLOCKS (1 << 5)
+
+/**
+ * The host's stamps refute the file's TSC:CTC ratio, which is not used.
+ */
+#define PTCORR_RECORDING_RATIO_REFUTED (1 << 6)
+
+/**
+ * A given offset names a VMCS that no stamp has.
+ */
+#define PTCORR_RECORDING_ABSENT_VMCS (1 << 7)
+
+/**
+ * A recorded clock was not used, since the stamps also fit as they stand: it may have been applied before.
+ */
+#define PTCORR_RECORDING_CLOCK_MAY_BE_APPLIED (1 << 8)
+
+/**
  * Counts for a perf.data. A stamp that snapshots repeat counts once.
  */
 typedef struct ptcorr_recording_summary {
@@ -843,6 +930,22 @@ typedef struct ptcorr_recording_summary {
      * Of the guest stamps, those whose time is an estimate.
      */
     uint64_t estimated;
+    /**
+     * Of the estimates, those left as they stand: they look like the host's, but may be a guest's.
+     */
+    uint64_t assumed;
+    /**
+     * How often the host's time steps back.
+     */
+    uint64_t steps_back;
+    /**
+     * With `ctc_ticks`, the TSC:CTC that was used: the file's, or the one that the host's stamps show; else 0.
+     */
+    uint64_t tsc_ticks;
+    /**
+     * The ratio's denominator.
+     */
+    uint64_t ctc_ticks;
     /**
      * TMA packets that erratum SKZ84 spoiled, and that get replaced.
      */
@@ -1393,6 +1496,16 @@ ptcorr_status ptcorr_guests_get_nanoseconds(const struct ptcorr_guests *guests,
 #define PTCORR_EXIT_IS_ESTIMATE (1 << 13)
 
 /**
+ * Its `latency` and `entry_time` rest on such a stamp.
+ */
+#define PTCORR_EXIT_LATENCY_IS_ESTIMATE (1 << 14)
+
+/**
+ * Its `time` may be much too early, as after an overflow.
+ */
+#define PTCORR_EXIT_IS_LOWER_BOUND (1 << 15)
+
+/**
  * A VM exit. What the recording does not show is `PTCORR_GUESTS_UNKNOWN` if it is an ID, and else lacks its flag.
  */
 typedef struct ptcorr_exit {
@@ -1785,6 +1898,92 @@ ptcorr_status ptcorr_guests_get_turn(const struct ptcorr_guests *guests,
                                      size_t index,
                                      struct ptcorr_turn *turn,
                                      size_t turn_size);
+
+/**
+ * A vCPU's ticks by what it did. Without `lost`, they add up to the time traced.
+ */
+typedef struct ptcorr_time_spent {
+    /**
+     * `PTCORR_ACTIVITY_GUEST`.
+     */
+    uint64_t in_guest;
+    /**
+     * `PTCORR_ACTIVITY_HANDLING`, of exits that are not known to be halts.
+     */
+    uint64_t handling;
+    /**
+     * The same of halts, which is mostly polling for work.
+     */
+    uint64_t handling_halts;
+    /**
+     * `PTCORR_ACTIVITY_HALTED`.
+     */
+    uint64_t halted;
+    /**
+     * `PTCORR_ACTIVITY_BLOCKED`.
+     */
+    uint64_t blocked;
+    /**
+     * `PTCORR_ACTIVITY_PREEMPTED`.
+     */
+    uint64_t preempted;
+    /**
+     * `PTCORR_ACTIVITY_WOKEN`.
+     */
+    uint64_t woken;
+    /**
+     * `PTCORR_ACTIVITY_SWITCHED_OUT`.
+     */
+    uint64_t switched_out;
+    /**
+     * `PTCORR_ACTIVITY_UNKNOWN`.
+     */
+    uint64_t unknown;
+    /**
+     * The guest had work to do and did not run: the sum of `handling`, `blocked`, `preempted` and `woken`.
+     */
+    uint64_t lost;
+} ptcorr_time_spent;
+
+/**
+ * What the host's CPUs did, in ticks summed over them.
+ */
+typedef struct ptcorr_host_time {
+    /**
+     * The time that switch records account for.
+     */
+    uint64_t known;
+    /**
+     * The part of it in which the CPU was idle.
+     */
+    uint64_t idle;
+    /**
+     * The part of it that threads called `perf` or `ptcorr` took.
+     */
+    uint64_t recorder;
+} ptcorr_host_time;
+
+/**
+ * Gives where a vCPU's time went from `start` to `end`. Borrows nothing more.
+ */
+ptcorr_status ptcorr_guests_get_time_spent(const struct ptcorr_guests *guests,
+                                           uint32_t vcpu,
+                                           uint64_t start,
+                                           uint64_t end,
+                                           struct ptcorr_time_spent *time,
+                                           size_t time_size);
+
+/**
+ * Gives what one CPU did from `start` to `end`, or all of them for `PTCORR_GUESTS_UNKNOWN`.
+ *
+ * Returns `PTCORR_ABSENT` unless the switches of every task were recorded. Borrows nothing more.
+ */
+ptcorr_status ptcorr_guests_get_host_time(const struct ptcorr_guests *guests,
+                                          uint32_t cpu,
+                                          uint64_t start,
+                                          uint64_t end,
+                                          struct ptcorr_host_time *time,
+                                          size_t time_size);
 
 /* ========================================================================================================
  * 9. The instructions that ran, through host and guest.

@@ -7,7 +7,7 @@ use super::decode::owner_of;
 use super::interval::Interval;
 use super::ordered::with_key;
 use super::schedule::Schedule;
-use super::sideband::{RecordCounts, Request, Sideband};
+use super::sideband::{RecordCounts, Sideband, SidebandRequest};
 use crate::correlate::{Buffer, Certainty, GivenOffset, GuestClock, Solution, Stretch};
 use crate::packet::NO_VMCS;
 use crate::perf_data::{File, RecordKind, Task};
@@ -26,7 +26,7 @@ const MAX_TRIALS: usize = 1 << 26;
 /// A clock that a vCPU had at some time, as KVM's debugfs shows it.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct ThreadClock {
-    /// The thread that runs the vCPU.
+    /// The thread that runs the vCPU, or its process if that is not known.
     pub tid: u32,
     /// Its offset and multiplier.
     pub clock: GuestClock,
@@ -87,7 +87,7 @@ fn propose<'a>(
     }
     let references = recording.buffers.iter().filter_map(Buffer::reference);
     let trace_end = references.max().unwrap_or(0);
-    let request = Request { clock: recording.time_conv, trace_end, only_turns: Some(Interval::ALL) };
+    let request = SidebandRequest { clock: recording.time_conv, trace_end, only_turns: Some(Interval::ALL) };
     let mut sideband = Sideband::read(recording, request, room).map_err(|_| NoRoom)?;
     if recording.time_conv.is_none() {
         sideband.forget_times();

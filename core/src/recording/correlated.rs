@@ -252,7 +252,7 @@ pub(super) fn bytes_to_solve(stamps: usize, given: usize, recorded: usize) -> us
     let [_, largest] = table_lens(count);
     let first = bytes_for::<ClockSlot>(largest.min(USUAL_CLOCKS)) + bytes_for::<ClockSlot>(largest);
     let [_, larger] = table_lens(count.saturating_add(recorded));
-    let again =
-        bytes_for::<ClockSlot>(larger).saturating_add(bytes_for::<GivenOffset>(given.saturating_add(recorded)));
+    let again = bytes_for::<ClockSlot>(larger)
+        .saturating_add(bytes_for::<GivenOffset>(given.saturating_add(recorded)));
     first.saturating_add(if recorded > 0 { again } else { 0 })
 }

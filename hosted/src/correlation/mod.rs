@@ -5,7 +5,7 @@ mod options;
 
 use anyhow::{Context, Result, bail, ensure};
 use ptcorr_core::correlate::Contradiction;
-use ptcorr_core::guests::{Roster, ThreadClock};
+use ptcorr_core::guests::Roster;
 use ptcorr_core::recording::{Correlated, Error, Place, Recording};
 use ptcorr_core::room::Room;
 
@@ -53,7 +53,7 @@ impl Input {
             room.lend_with(options.offsets.len(), |index| options.offsets[index]).map_err(Error::from);
         // Reports say why saved clocks cannot be read; the trace is of use without them.
         let saved = SavedVms::of(self).unwrap_or_default();
-        let saved: Vec<_> = saved.clocks().map(|(tid, clock)| ThreadClock { tid, clock }).collect();
+        let saved: Vec<_> = saved.clocks().collect();
         let correlated =
             given.and_then(|given| Correlated::with_recorded_clocks(recording, given, &saved, &room, show));
         let correlated = correlated.map_err(|error| self.explain(error))?;

@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use ptcorr_core::correlate::GuestClock;
+use ptcorr_core::guests::ThreadClock;
 use serde::{Deserialize, Serialize};
 
 use crate::input::Input;
@@ -113,9 +114,10 @@ impl SavedVms {
         self.vms.iter().find(|vm| vm.pid == pid)?.name.as_deref()
     }
 
-    /// Each clock, with the thread of the vCPU that had it.
-    pub fn clocks(&self) -> impl Iterator<Item = (Option<u32>, GuestClock)> {
-        let vcpus = self.vms.iter().flat_map(|vm| &vm.vcpus);
-        vcpus.flat_map(|vcpu| vcpu.clocks.iter().map(|clock| (vcpu.tid, clock.0)))
+    /// Each clock, with the thread of the vCPU that had it, or with its process where the kernel did not tell.
+    pub fn clocks(&self) -> impl Iterator<Item = ThreadClock> {
+        let vcpus =
+            self.vms.iter().flat_map(|vm| vm.vcpus.iter().map(|vcpu| (vcpu.tid.unwrap_or(vm.pid), vcpu)));
+        vcpus.flat_map(|(tid, vcpu)| vcpu.clocks.iter().map(move |clock| ThreadClock { tid, clock: clock.0 }))
     }
 }

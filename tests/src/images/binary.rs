@@ -28,7 +28,8 @@ pub const RET: Op = Op::Bytes(b"\xc3");
 pub struct Binary {
     /// The first function's address.
     pub base: u64,
-    names: Vec<&'static str>,
+    /// Its functions, in order.
+    pub names: Vec<&'static str>,
     /// All the functions.
     pub code: Vec<u8>,
     /// As its ELF file has it.
