@@ -1,13 +1,15 @@
-//! Raw streams that are made to be slow. Four times the bytes should take about four times as long.
+//! Raw streams that are made to be slow, beside `--verify` on ordinary trace of the same size.
 
 use std::fs;
 use std::path::Path;
 use std::process::Command;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ptcorr_core::packet::Packet;
 use ptcorr_tests::ip;
+use ptcorr_tests::sim::Scenario;
 
+const ROUNDS: usize = 5;
 const SIZES_MIB: [usize; 2] = [16, 64];
 
 /// The packets of step `n`.
@@ -33,22 +35,37 @@ const RECIPES: [(&str, Recipe); 6] = [
 ];
 
 pub fn race_sizes(ptcorr: &Path, file: &Path) {
-    println!("\n|Made to be slow|{} MiB, ms|{} MiB, ms|\n|-|-:|-:|", SIZES_MIB[0], SIZES_MIB[1]);
+    let time = |bytes: Vec<u8>, options: &[&str]| {
+        fs::write(file, bytes).expect("room for the stream");
+        let mut command = Command::new(ptcorr);
+        command.arg("correlate").arg(file).args(["--threads", "1"]).args(options);
+        let mut runs = [(); ROUNDS].map(|()| run(&mut command));
+        runs.sort();
+        runs[ROUNDS / 2]
+    };
+    let ordinary = Scenario::named("speed").expect("a benchmark");
+    let usual = SIZES_MIB.map(|mib| time(ordinary.large_perf_data(mib << 20), &["--verify"]).0);
+    println!("\n|Made to be slow|{} MiB, ms|Times|{} MiB, ms|Times|\n|-|-:|-:|-:|-:|", SIZES_MIB[0], SIZES_MIB[1]);
+    println!("|ordinary trace, --verify|{}|1|{}|1|", usual[0].as_millis(), usual[1].as_millis());
     for (name, recipe) in RECIPES {
-        let [small, large] = SIZES_MIB.map(|mib| {
+        print!("|{name}|");
+        for (mib, usual) in SIZES_MIB.into_iter().zip(usual) {
             let packets = stamp(0, 0, 1, false).into_iter().chain((1..).flat_map(recipe));
-            let bytes: Vec<u8> =
-                packets.flat_map(|packet| packet.encode().to_vec()).take(mib << 20).collect();
-            fs::write(file, bytes).expect("room for the stream");
-            let start = Instant::now();
-            let output = Command::new(ptcorr)
-                .arg("correlate")
-                .arg(file)
-                .args(["--threads", "1", "--tsc-ctc", "100/1"])
-                .output();
-            assert!(matches!(output.expect("ptcorr runs").status.code(), Some(0 | 3)), "{name}");
-            start.elapsed().as_millis()
-        });
-        println!("|{name}|{small}|{large}|");
+            let bytes = packets.flat_map(|packet| packet.encode().to_vec()).take(mib << 20).collect();
+            let (time, is_refused) = time(bytes, &["--tsc-ctc", "100/1"]);
+            let remark = if is_refused { ", refused" } else { "" };
+            print!("{}{remark}|{:.1}|", time.as_millis(), time.div_duration_f64(usual));
+        }
+        println!();
     }
+}
+
+/// How long it takes, and whether it refuses the input for passing a limit.
+fn run(command: &mut Command) -> (Duration, bool) {
+    let start = Instant::now();
+    let output = command.output().expect("ptcorr runs");
+    let (time, message) = (start.elapsed(), String::from_utf8_lossy(&output.stderr));
+    let is_refused = output.status.code() == Some(1) && message.contains("limit");
+    assert!(is_refused || matches!(output.status.code(), Some(0 | 3)), "{message}");
+    (time, is_refused)
 }

@@ -28,7 +28,7 @@ pub fn race(title: &str, bytes: usize, mut rows: Vec<Row<'_>>, mut between: impl
     for (index, (name, _)) in rows.iter().enumerate() {
         let seconds = median(index);
         println!(
-            "|{name}|{:.0}|{:.0}|{:.2}|",
+            "|{name}|{:.1}|{:.0}|{:.2}|",
             seconds * 1e3,
             bytes as f64 / seconds / 1e6,
             median(0) / seconds
