@@ -58,16 +58,20 @@ fn vcpus_and_cpus_have_tracks() {
     assert_eq!(
         tracks,
         json!([
-            ["Host", "Host CPU 0", 7],
-            ["Host", "Host CPU 1", 4],
-            [first, "CPU 0/KVM", 7],
-            [first, "CPU 1/KVM", 3],
-            [second, "fc_vcpu 0", 2],
+            ["Host", "Host CPU 0", 10],
+            ["Host", "Host CPU 1", 5],
+            ["Host tasks", "Tasks on CPU 0", 2],
+            ["Host tasks", "Tasks on CPU 1", 2],
+            [first, "CPU 0/KVM", 9],
+            [first, "CPU 1/KVM", 6],
+            [second, "fc_vcpu 0", 5],
         ])
     );
     assert_eq!(
         vcpu,
         json!([
+            ["switched out", 0, 50],
+            ["exit", 50, 50],
             ["guest", 100, 900],
             ["exit", 1000, 200],
             ["guest", 1200, 800],
@@ -78,10 +82,11 @@ fn vcpus_and_cpus_have_tracks() {
         ])
     );
     assert_eq!(
-        (&cpu[0], &cpu[3]),
+        (&cpu[1], &cpu[4]),
         (&json!(["VM 2 fc_vcpu 0", 500, 5000]), &json!(["VM 1 CPU 0/KVM", 7400, 1600]))
     );
-    assert_eq!(argument, json!([[0x22], [0x22]]));
+    // The exit at 4000 and the last one, each on two tracks.
+    assert_eq!(argument, json!([[0x22], [0x22], [0x22], [0x22]]));
 }
 
 #[test]
@@ -90,7 +95,7 @@ fn a_timeline_holds_only_what_is_selected() {
     let slices = format!("select track.name, ts - {START} {SLICES} order by 1");
     let timeline = sample.timeline("--vm 1 --cpu 1 --time 1.000008,");
     let Some([slices]) = query(&timeline, [&slices]) else { return };
-    assert_eq!(slices, json!([["CPU 0/KVM", 7400], ["Host CPU 1", 7400]]));
+    assert_eq!(slices, json!([["CPU 0/KVM", 7400], ["Host CPU 1", 7400], ["Tasks on CPU 1", 8000]]));
 }
 
 #[test]

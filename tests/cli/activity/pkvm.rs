@@ -261,7 +261,7 @@ fn input_without_events_fails_and_writes_nothing() {
     for (contents, cause) in [
         (&b"hello\n"[..], "is text with no pKVM events"),
         (&no_events, "is a Perfetto trace with no"),
-        (b"\x7fELF\x02\x01", "is not a trace that ptcorr knows"),
+        (b"\x7fELF\x02\x01", "is not a trace: it has neither"),
     ] {
         let sample = Sample::new(contents);
         let message = sample.command("timeline -o out.pftrace").exits(1).stderr;

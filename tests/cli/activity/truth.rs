@@ -125,7 +125,7 @@ fn a_rough_recording_makes_a_sound_timeline() {
         let sample = simulate(&scenario).0;
         let tracks = "select count(distinct track_id) from slice";
         let Some([tracks]) = query(&sample.timeline(""), [tracks]) else { return };
-        assert_eq!(tracks, json!([[4 + 2 * 2]]));
+        assert_eq!(tracks, json!([[2 * 4 + 2 * 2]]), "two for each CPU, and one for each vCPU");
     }
 }
 
@@ -187,7 +187,7 @@ fn a_real_snapshot_shows_four_vcpus() {
     assert_eq!(sample.stats("--tsc-mhz 2000")["traced"], stats["traced"].as_u64().unwrap() / 2);
     assert!(sample.command("stats --time 1,2").exits(1).stderr.contains("--tsc-mhz"));
 
-    let Some([stays]) = query(&sample.timeline(""), ["select count(*) from slice where name = 'guest'"])
+    let Some([stays]) = query(&sample.timeline(""), ["select count(*) from slice where name like 'guest%'"])
     else {
         return;
     };

@@ -157,9 +157,15 @@ fn no_packet_is_joined_across_lost_trace() {
 #[test]
 fn a_killed_recorder() {
     let layout = Layout { unfinished: true, ..Layout::default() };
-    let report = assert_corrected(|offset| recording(layout, &PtSetup::default(), 45, offset));
-    assert_says(&report, "the recorder did not finish");
-    assert_corrected(|offset| [recording(layout, &PtSetup::default(), 45, offset), vec![0; 5000]].concat());
+    for zeros in [0, 5000] {
+        let record = |offset| [recording(layout, &PtSetup::default(), 45, offset), vec![0; zeros]].concat();
+        let sandbox = Sandbox::with_input(&record(OFFSET));
+        assert_says(&sandbox.ptcorr("correlate in -o out").exits(0).stdout, "the recorder did not finish");
+        sandbox.assert_holds("out", &record(0));
+        // It looks the same as one that is still being written.
+        assert_says(&sandbox.ptcorr("correlate in --in-place").exits(1).stderr, "write a copy with -o");
+        sandbox.assert_holds("in", &record(OFFSET));
+    }
 }
 
 #[test]

@@ -144,7 +144,7 @@ fn man_pages_replace_other_contents_only_on_request() {
     assert_eq!(fs::read_dir(sandbox.path("man1")).unwrap().count(), 2);
     sandbox.assert_holds("man1/ptcorr-undo.1", b"edited");
     sandbox.shell("umask 22; $PTCORR man -o man1 --overwrite && $PTCORR man -o man1").exits(0);
-    assert_says(&String::from_utf8(sandbox.read("man1/ptcorr-undo.1")).unwrap(), "Restore a recording");
+    assert_says(&String::from_utf8(sandbox.read("man1/ptcorr-undo.1")).unwrap(), "puts back every byte");
     assert_eq!(fs::metadata(sandbox.path("man1/ptcorr.1")).unwrap().mode() & 0o777, 0o644);
     sandbox.assert_holds("man1/ls.1", b"precious");
 }

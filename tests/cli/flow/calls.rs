@@ -29,7 +29,7 @@ fn each_call_is_a_slice_with_its_true_times() {
     command(&folder, "timeline --calls --guest-kernel guest -o out").exits(0);
     // The script does not list these.
     let calls = "select name, ts, ts + dur from slice where name regexp '^[a-z_0-9]+$'
-        and name not in ('do_syscall_64', 'vcpu_run', 'vmx_vcpu_run', '__switch_to', 'qemu', 'guest')
+        and name not in ('do_syscall_64', 'vcpu_run', 'vmx_vcpu_run', '__switch_to', 'qemu', 'guest', 'exit')
         and not (name = 'schedule' and depth = 0) order by 3";
     let above_handler = "select distinct (select group_concat(name, ';') from
         (select name from ancestor_slice(own.id) order by depth)) from slice own where name = 'vmx_handle_exit'";

@@ -105,7 +105,7 @@ fn branches_and_symbols_are_those_of_perf_script() {
 
 #[test]
 fn perfetto_finds_the_hosts_handler_inside_exits() {
-    let words = format!("timeline troubled --calls --time 40%-50% {GUESTS} -o");
+    let words = format!("timeline troubled --calls --time 30%-50% {GUESTS} -o");
     let Some(mut timeline) = among_recordings(ptcorr(), &words) else { return };
     let folder = TempDir::new().unwrap();
     let path = folder.path().join("calls.pftrace");

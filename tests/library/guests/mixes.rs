@@ -20,10 +20,6 @@ fn require(holds: bool, fault: impl FnOnce() -> String) -> Verdict {
     if holds { Ok(()) } else { Err(fault()) }
 }
 
-fn scratch(k: &str, seed: u64, bytes: &[u8], text: String) {
-    std::fs::write(format!("/tmp/guests-m/{k}{seed}"), bytes).unwrap();
-    std::fs::write(format!("/tmp/guests-m/{k}{seed}.txt"), text).unwrap();
-}
 fn seeds() -> Range<u64> {
     0..std::env::var("PTCORR_MIXES").map_or(60, |count| count.parse().unwrap())
 }
@@ -125,14 +121,7 @@ fn check(bytes: &[u8], simulation: &Simulation, more: impl FnOnce(&Guests<'_>) -
 fn no_vcpu_is_in_a_wrong_vm_and_all_times_add_up() {
     assert_all(|seed| {
         let simulation = Simulation::run(&Scenario::mix(seed));
-        check(&simulation.perf_data().bytes, &simulation, |_| Ok(())).inspect_err(|_| {
-            scratch(
-                "a",
-                seed,
-                &simulation.perf_data().bytes,
-                format!("{:?}\n{:x?}", simulation.scenario, simulation.vms),
-            )
-        })
+        check(&simulation.perf_data().bytes, &simulation, |_| Ok(()))
     });
 }
 
@@ -160,34 +149,7 @@ fn exits_are_true(guests: &Guests<'_>, run: &KvmRun) -> Verdict {
 fn the_same_holds_with_a_scheduler_tracepoints_and_reused_pages() {
     assert_all(|seed| {
         let run = KvmRun::of(&KvmScenario::mix(seed));
-        check(&run.perf_data().bytes, &run.simulation, |guests| exits_are_true(guests, &run)).inspect_err(
-            |_| {
-                scratch(
-                    "b",
-                    seed,
-                    &run.perf_data().bytes,
-                    format!(
-                        "{:?}\n{:x?}\n{}",
-                        run.scenario,
-                        run.simulation.vms,
-                        run.exits
-                            .iter()
-                            .map(|e| format!(
-                                "cpu {} {:#x} tid {} vmcs {:#x} ip {:#x} {:?} rec {} tp {:#x}\n",
-                                e.exit.cpu,
-                                e.exit.tsc,
-                                e.tid,
-                                e.vmcs,
-                                e.exit.guest_ip,
-                                e.cause,
-                                e.exit.recorded,
-                                e.exit.tracepoint_tsc
-                            ))
-                            .collect::<String>()
-                    ),
-                )
-            },
-        )
+        check(&run.perf_data().bytes, &run.simulation, |guests| exits_are_true(guests, &run))
     });
 }
 

@@ -16,7 +16,7 @@ use ptcorr_hosted::room::{Arena, HeapRoom};
 fn correlate<'a>(bytes: &'a [u8], given: &'a [GivenOffset], arena: &'a Arena) -> Correlated<'a> {
     let room = HeapRoom::new(arena, 1.try_into().ok());
     let recording = Recording::new(PerfData::parse(bytes, &room).unwrap(), &room).unwrap();
-    Correlated::new(recording, given, &room, |_| {}).unwrap()
+    Correlated::with_recorded_clocks(recording, given, &[], &room, |_| {}).unwrap()
 }
 
 fn guests_of<'a>(correlated: &Correlated<'a>, arena: &'a Arena, threads: usize) -> Guests<'a> {

@@ -94,6 +94,8 @@ impl<'a> Host<'a> {
             self.replace_tenant(cpu);
         } else if cpu.task == IDLE {
             cpu.idle();
+            // The old tenant may have been the last VM.
+            self.replace_tenant(cpu);
         } else {
             self.run_job(cpu);
         }
