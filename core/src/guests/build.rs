@@ -19,6 +19,7 @@ use super::sample::Said;
 use super::sideband::{RecordCounts, Sideband, SidebandRequest};
 use super::stays::{Known, Stays};
 use super::suspects::{bytes_to_deduce, deduce};
+use super::tenures::Tenures;
 use super::waits::Waits;
 use super::witness::witnessed;
 use crate::perf_data::Task;
@@ -91,6 +92,7 @@ impl<'a> Guests<'a> {
             bytes_for::<Option<Task>>(marks),
             bytes_to_deduce(vcpus),
             Sightings::bytes_for(events),
+            Tenures::bytes_for(records.notes),
             bytes_to_arrange(vcpus, members),
             List::<Mark>::bytes_for(records.switches),
             bytes_to_sort::<(u64, u32)>(marks),

@@ -219,7 +219,7 @@ impl<'a> Sightings<'a> {
                 list.push(room, Tenure { vmcs, seen, reach, pid: task.map(|task| task.pid), draft })?;
             }
         }
-        Tenures::new(list, room)
+        Tenures::new(list, schedule, room)
     }
 }
 

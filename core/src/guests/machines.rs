@@ -28,7 +28,9 @@ struct Placing {
 
 /// The most bytes of a fixed room that [`arrange`] takes.
 pub(super) fn bytes_to_arrange(vcpus: usize, members: usize) -> usize {
-    let maps = List::<(Bond, u32)>::bytes_for(vcpus.saturating_mul(2)) + List::<(u32, u32)>::bytes_for(vcpus);
+    let maps = List::<(Bond, u32)>::bytes_for(vcpus.saturating_mul(2))
+        + List::<(u32, u32)>::bytes_for(vcpus)
+        + List::<(u64, u32)>::bytes_for(vcpus);
     let results = bytes_for::<Vm<'_>>(vcpus) + bytes_for::<Vcpu<'_>>(vcpus);
     (maps + results + 2 * bytes_to_sort::<Placing>(vcpus)).saturating_add(bytes_to_sort::<Member>(members))
 }
@@ -98,10 +100,16 @@ fn number<'a>(
     let bond_of = |member: &Member| {
         member.pid.or(learned.get(member.vm).copied()).map_or(Bond::Clock(member.vm), Bond::Process)
     };
+    let mut users = SmallMap::new(MAX_VCPUS);
+    for vmcs in drafts.iter().filter_map(|draft| draft.task.and(draft.vcpu.vmcs)) {
+        users.entry(room, vmcs, 0_u32)?.into_iter().for_each(|count| *count += 1);
+    }
     let mut placings = List::default();
     for (index, draft) in drafts.iter().enumerate() {
-        let bond =
-            own_pid(draft).map(Bond::Process).or(member_of(draft).map(bond_of)).unwrap_or(Bond::Alone(index));
+        // Two threads on one VMCS are two VMs', and only the stamps' times could say which made them.
+        let is_sole = draft.task.is_none() || draft.vcpu.vmcs.is_some_and(|vmcs| users.get(vmcs) == Some(&1));
+        let by_stamps = member_of(draft).filter(|_| is_sole).map(bond_of);
+        let bond = own_pid(draft).map(Bond::Process).or(by_stamps).unwrap_or(Bond::Alone(index));
         placings.push(room, Placing { bond, number: 0, draft: index })?;
     }
     let mut numbers = SmallMap::new(MAX_VCPUS);

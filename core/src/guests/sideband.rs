@@ -68,7 +68,8 @@ struct SidebandPass<'a, 'r, R> {
 
 fn is_read(kind: RecordKind) -> bool {
     use RecordKind as K;
-    matches!(kind, K::SAMPLE | K::SWITCH | K::SWITCH_CPU_WIDE | K::ITRACE_START | K::LOST) || is_note(kind)
+    matches!(kind, K::SAMPLE | K::SWITCH | K::SWITCH_CPU_WIDE | K::ITRACE_START | K::LOST | K::LOST_SAMPLES)
+        || is_note(kind)
 }
 
 /// As with `perf record --overwrite`. The switches of such an event are not used.
@@ -91,7 +92,7 @@ pub(super) struct RecordCounts {
     pub(super) samples: usize,
     /// At least as many as its turns.
     pub(super) switches: usize,
-    notes: usize,
+    pub(super) notes: usize,
     records: usize,
 }
 
@@ -199,10 +200,12 @@ impl<'a> Sideband<'a> {
             wakeups: List::default(),
             samples: List::default(),
         };
-        recording
-            .sideband(is_read)
-            .filter(|entry| !is_merged_in(recording, entry))
-            .try_for_each(|entry| pass.visit(&entry))?;
+        recording.sideband(is_read).filter(|entry| !is_merged_in(recording, entry)).try_for_each(
+            |entry| match entry.record.kind() {
+                RecordKind::LOST_SAMPLES => Ok(pass.visit_total(recording, &entry)?),
+                _ => pass.visit(&entry),
+            },
+        )?;
         Ok(pass.finish()?)
     }
 
@@ -215,6 +218,21 @@ impl<'a> Sideband<'a> {
 impl<'a, R: Room<'a>> SidebandPass<'a, '_, R> {
     fn ticks(&self, nanoseconds: u64) -> u64 {
         self.request.clock.map_or(nanoseconds, |clock| clock.to_tsc(nanoseconds))
+    }
+
+    /// perf ends with a count of all that each event lost, which has no time.
+    #[cold]
+    fn visit_total(&mut self, recording: &Recording<'a>, entry: &Entry<'a>) -> Result<(), NoRoom> {
+        let is_total = entry.id.time.is_none_or(|time| time == 0) && !entry.record.is_filtered_out();
+        let cpu = recording.indexed(entry).map_or(entry.id.cpu, |event| event.cpu);
+        if let (Ok(Body::Lost(count)), Some(owner)) = (entry.record.body(), cpu.map(Owner::Cpu))
+            && is_total
+            && !self.follows_threads
+            && let Some(state) = self.owners.entry(self.room, owner, Occupancy::new(owner))?
+        {
+            state.lost_in_all(count);
+        }
+        Ok(())
     }
 
     #[inline]
@@ -241,8 +259,8 @@ impl<'a, R: Room<'a>> SidebandPass<'a, '_, R> {
             return tracepoint
                 .map_or(Ok(()), |tracepoint| self.keep_tracepoint(&tracepoint, time, owner, task));
         }
-        if let Some(Body::Lost(_)) = body {
-            let settled = state.loses(Some(task).filter(|task| task.tid != u32::MAX), time);
+        if let Some(Body::Lost(count)) = body {
+            let settled = state.loses(count, Some(task).filter(|task| task.tid != u32::MAX), time);
             return Ok(self.keep(settled)?);
         }
         let now = state.advance(time);
@@ -347,7 +365,7 @@ impl<'a, R: Room<'a>> SidebandPass<'a, '_, R> {
         let room = self.room;
         for index in 0..self.owners.entries.len() {
             let Some(&(_, state)) = self.owners.entries.get(index) else { break };
-            self.keep(state.close(u64::MAX, true))?;
+            self.keep(state.finish())?;
             self.keep(state.overwritten())?;
         }
         // The thread that tracing starts in is soon out of date, unless switches are recorded.

@@ -1,7 +1,8 @@
 //! Whose a VMCS page was when, for the marks that name no thread.
 
 use super::interval::Interval;
-use super::ordered::{merge_sort, with_key};
+use super::ordered::{bytes_to_sort, merge_sort, with_key};
+use super::schedule::{Schedule, ThreadChange};
 use crate::room::{List, NoRoom, Room};
 
 /// Where more users than this come into question, none is chosen.
@@ -19,10 +20,19 @@ pub(super) struct Tenure {
     pub(super) draft: u32,
 }
 
-pub(super) struct Tenures<'a>(&'a [Tenure]);
+pub(super) struct Tenures<'a> {
+    list: &'a [Tenure],
+    /// When any thread began, and when any ended, in order.
+    births: &'a [u64],
+    deaths: &'a [u64],
+}
 
 impl<'a> Tenures<'a> {
-    pub(super) fn new(mut list: List<'a, Tenure>, room: &impl Room<'a>) -> Result<Self, NoRoom> {
+    pub(super) fn new(
+        mut list: List<'a, Tenure>,
+        schedule: &Schedule<'a>,
+        room: &impl Room<'a>,
+    ) -> Result<Self, NoRoom> {
         merge_sort(&mut list, room, |tenure| (tenure.vmcs, tenure.seen.start))?;
         let mut rest = &mut *list;
         while let Some((tenure, later)) = rest.split_first_mut() {
@@ -33,7 +43,23 @@ impl<'a> Tenures<'a> {
             tenure.reach = tenure.reach.hull(tenure.seen);
             rest = later;
         }
-        Ok(Self(list.into_slice()))
+        let times = |picks: fn(ThreadChange<'_>) -> bool| {
+            let mut times = List::default();
+            for note in schedule.notes.iter().filter(|note| note.time != 0 && picks(note.change)) {
+                times.push(room, note.time)?;
+            }
+            merge_sort(&mut times, room, |time| *time).map(|()| &*times.into_slice())
+        };
+        Ok(Self {
+            list: list.into_slice(),
+            births: times(|change| matches!(change, ThreadChange::Began { .. }))?,
+            deaths: times(|change| matches!(change, ThreadChange::Ended))?,
+        })
+    }
+
+    /// The most bytes of a fixed room that [`new`](Self::new) takes beside its list, for so many notes on threads.
+    pub(super) const fn bytes_for(notes: usize) -> usize {
+        bytes_to_sort::<u64>(notes).saturating_mul(2)
     }
 
     pub(super) fn knows(&self, vmcs: u64) -> bool {
@@ -55,10 +81,16 @@ impl<'a> Tenures<'a> {
             .iter()
             .filter(|tenure| tenure.reach.clip(time).is_some());
         let first = possible.next()?;
-        possible.all(|other| other.pid == first.pid).then_some(first.draft)
+        // A user that no stay names may have ended before this one began, or begun after it ended.
+        let any_within = |times: &[u64], start: u64, end: u64| {
+            times.get(times.partition_point(|time| *time < start)).is_some_and(|time| *time < end)
+        };
+        let may_be_others = any_within(self.deaths, time.start, first.reach.start)
+            || any_within(self.births, first.reach.end, time.end);
+        (!may_be_others && possible.all(|other| other.pid == first.pid)).then_some(first.draft)
     }
 
     fn of(&self, vmcs: u64) -> &'a [Tenure] {
-        with_key(self.0, vmcs, |tenure| tenure.vmcs)
+        with_key(self.list, vmcs, |tenure| tenure.vmcs)
     }
 }

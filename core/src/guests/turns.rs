@@ -18,6 +18,9 @@ pub(super) struct Occupancy {
     /// The last record said that a task left, and not which comes.
     is_vacant: bool,
     last_record: u64,
+    /// The lost records that LOST records told of, and all that perf counted at the end.
+    lost_as_told: u64,
+    lost_as_counted: u64,
     /// Of a ring that is saved newest first: the newest record of this copy, and the time from the last copy's
     /// newest to this one's oldest, which may have been overwritten.
     overwritten: Option<(u64, Interval)>,
@@ -39,6 +42,8 @@ impl Occupancy {
             is_expected: false,
             is_vacant: false,
             last_record: 0,
+            lost_as_told: 0,
+            lost_as_counted: 0,
             overwritten: None,
         }
     }
@@ -120,15 +125,29 @@ impl Occupancy {
     }
 
     /// The kernel dropped records since the last one, and says so while `task` runs.
-    pub(super) fn loses(&mut self, task: Option<Task>, time: u64) -> Settled {
+    pub(super) fn loses(&mut self, count: u64, task: Option<Task>, time: u64) -> Settled {
+        self.lost_as_told = self.lost_as_told.saturating_add(count);
         let start = self.last_record;
         let (turn, end) = (self.close(start, false).turn, self.advance(time));
         self.run(task, end, true);
         Settled { turn, loss: Some(RecordLoss { owner: self.owner, time: Interval { start, end } }) }
     }
 
+    pub(super) const fn lost_in_all(&mut self, count: u64) {
+        self.lost_as_counted = self.lost_as_counted.saturating_add(count);
+    }
+
+    /// The last turn lasts for good, unless the ring was still full at the end, when no LOST record can follow.
+    pub(super) fn finish(mut self) -> Settled {
+        if self.lost_as_counted > self.lost_as_told {
+            self.loses(0, None, u64::MAX)
+        } else {
+            self.close(u64::MAX, true)
+        }
+    }
+
     /// The turn of the task that runs, were it to end now.
-    pub(super) fn close(&self, now: u64, preempted: bool) -> Settled {
+    fn close(&self, now: u64, preempted: bool) -> Settled {
         let time = Interval { start: self.since, end: now };
         Settled {
             turn: self.running.map(|task| Turn { owner: self.owner, task, time, preempted }),

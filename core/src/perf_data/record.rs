@@ -113,6 +113,11 @@ impl<'a> Record<'a> {
         self.misc
     }
 
+    /// For LOST_SAMPLES: a BPF filter dropped them, as the user asked.
+    pub(crate) fn is_filtered_out(&self) -> bool {
+        self.misc & 1 << 15 != 0
+    }
+
     /// Whose code it is about.
     #[inline]
     pub fn mode(&self) -> Mode {

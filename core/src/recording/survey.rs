@@ -10,9 +10,6 @@ pub(super) const MAX_BUFFERS: usize = 1 << 22;
 /// The most entries of ID_INDEX that are kept. They only help with records that do not name their CPU.
 pub(super) const MAX_INDEXED_IDS: usize = 1 << 18;
 
-/// In a LOST_SAMPLES record: a BPF filter dropped them, as the user asked.
-const MISC_FILTERED_OUT: u16 = 1 << 15;
-
 /// What the kernel says that it could not record.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 #[non_exhaustive]
@@ -132,7 +129,7 @@ impl<'a> Survey<'a> {
             Body::Lost(count) => {
                 let total = match (record.kind(), entry.id.time) {
                     (RecordKind::LOST, _) => &mut self.lost_as_told,
-                    _ if record.misc() & MISC_FILTERED_OUT != 0 => return Ok(()),
+                    _ if record.is_filtered_out() => return Ok(()),
                     // The records that perf makes up have no time.
                     (_, None | Some(0)) => &mut self.lost_as_counted,
                     _ => &mut self.losses.records,

@@ -257,9 +257,15 @@ fn overwrite_replaces_only_an_earlier_extraction() {
     job.command(&["--coresight"]).exits(1);
     fs::copy(job.out().join("id-0x10.bin"), job.out().join("id-0x11.bin")).unwrap();
     assert_eq!(job.extract(&["--coresight", "--overwrite"]).names(), ["id-0x10.bin"]);
-    for own in
-        ["cpu0.pt", "cpuinfo.bin", "cpu0-before-fix.pt", "cpu0-2024.pt", "cpu01.pt", "id-0x10-old.bin", "cpu1.pt/notes"]
-    {
+    for own in [
+        "cpu0.pt",
+        "cpuinfo.bin",
+        "cpu0-before-fix.pt",
+        "cpu0-2024.pt",
+        "cpu01.pt",
+        "id-0x10-old.bin",
+        "cpu1.pt/notes",
+    ] {
         let path = job.out().join(own);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(&path, "precious").unwrap();

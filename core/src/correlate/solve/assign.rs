@@ -248,6 +248,9 @@ impl Judge<'_> {
         let frame = self.frame;
         let has_no_clue =
             frame.tmas_work && frame.tma(stamp).is_none() && table.own(stamp.vmcs()).next().is_none();
+        // A guessed phase may yet show its clock. Beside other small offsets, fitting says nothing.
+        let is_premature = stamp.phasing == Phasing::Guessed && !frame.is_guessing;
+        let has_no_clue = has_no_clue && !is_premature && !self.rivals.any_near;
         self.estimates && has_no_clue && stamp.is_bounded() && stamp.allows(frame.face_value(stamp), 0)
     }
 

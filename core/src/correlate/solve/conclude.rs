@@ -7,10 +7,11 @@ use super::phase::PhaseCursor;
 use super::solution::{Outcome, Summary, new_timestamp};
 use super::stamp::{Mend, NONE, Stamp, Verdict, queues};
 use super::stretch::Stretch;
-use super::survey::Frame;
+use super::survey::{DISTINCTIVE, FAR, Frame};
 use super::table::{Claim, ClockSlot, Grade, Table, Tally, VcpuClock};
 use crate::correlate::crystal::Phase;
 use crate::correlate::evidence::Seen;
+use crate::correlate::fit::Allowed;
 use crate::correlate::{Config, GuestClock};
 use crate::packet::NO_VMCS;
 
@@ -45,6 +46,9 @@ pub(super) fn conclude(
         }
     }
     summary.table_full = table.is_full();
+    if summary.steps_back == 0 && summary.unsolved > 0 {
+        summary.steps_back = count_steps_in_guests(frame, table, stamps);
+    }
     let is_short = summary.host + summary.rewritten + summary.unchanged < FEW_STAMPS;
     let is_in_doubt = summary.unsolved > 0 || misses_tma || refuted.is_some();
     // Only a walk sees whether the last PIP still held.
@@ -70,6 +74,30 @@ pub(super) fn conclude(
     }
     sort_for_report(table.vcpu_slots());
     outcome
+}
+
+/// Where the host's stamps lie on one side of a step back, it shows only in a guest's: several TSCs in a row
+/// are on a known clock by their TMAs, and yet outside their bounds.
+fn count_steps_in_guests(frame: &Frame, table: &Table<'_>, stamps: &mut [Stamp]) -> u64 {
+    const FEWEST_MISPLACED: usize = 2;
+    let mut steps = 0;
+    for queue in queues(stamps) {
+        let (mut cursor, mut in_a_row) = (PhaseCursor::new(frame, queue.iter()), 0);
+        for stamp in queue.iter() {
+            let tma = frame.crystal.zip(cursor.at(frame, stamp)).zip(frame.tma(stamp));
+            let Some(((crystal, phase), tma)) = tma else { continue };
+            let (earliest, latest) = (stamp.earliest() - DISTINCTIVE, stamp.latest() + DISTINCTIVE);
+            let nearby = Allowed { earliest, latest, tma: Some((crystal, phase, tma)) };
+            let misplaces = |clock: &KnownClock| {
+                let time = clock.read(frame, stamp.value()).and_then(|(time, error)| nearby.fit(time, error));
+                clock.has_telling_phase(frame) && time.is_some_and(|time| !stamp.allows(time, FAR))
+            };
+            let is_misplaced = stamp.is_unsolved() && table.search().any(|(_, clock)| misplaces(clock));
+            in_a_row = if is_misplaced { in_a_row + 1 } else { 0 };
+            steps += u64::from(in_a_row == FEWEST_MISPLACED);
+        }
+    }
+    steps
 }
 
 #[inline]

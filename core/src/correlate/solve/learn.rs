@@ -5,8 +5,9 @@ use super::rate;
 use super::stamp::{NONE, OPEN, Phasing, Stamp, Verdict};
 use super::survey::Frame;
 use super::table::Table;
+use crate::clock::ticks_between;
 use crate::correlate::crystal::Phase;
-use crate::correlate::evidence::Seen;
+use crate::correlate::evidence::{ORDER_SLACK, Seen};
 use crate::correlate::fit::Allowed;
 use crate::packet::NO_VMCS;
 
@@ -220,15 +221,24 @@ fn cut(
     picks: impl Fn(&Stamp) -> bool,
     most: usize,
 ) -> bool {
-    let mut is_complete = true;
-    for stamp in
-        stamps.iter_mut().filter(|stamp| has_only_bounds(frame, stamp) && stamp.clock == NONE && picks(stamp))
-    {
+    let (mut is_complete, mut last) = (true, None::<(u16, u64)>);
+    for stamp in stamps {
+        if stamp.starts_afresh() || frame.is_fixed(stamp) {
+            last = None;
+        }
+        if !(has_only_bounds(frame, stamp) && stamp.clock == NONE && picks(stamp)) {
+            continue;
+        }
+        // Wide bounds may allow one clock for two TSCs, though it would have to run backwards.
+        let stepped_back = last.filter(|(_, value)| ticks_between(*value, stamp.value()) < -ORDER_SLACK);
+        let stepped_back = stepped_back.filter(|_| stamp.saw(Seen::TSC) && frame.steps_back == 0);
         let vmcs = frame.sure_vmcs(stamp).unwrap_or(NO_VMCS);
         let own = table.own(vmcs).filter_map(|own| Some((own.clock, table.clock(own.clock)?)));
         let own = own.filter(|(_, clock)| clock.basis == Basis::Bracket).take(LONE_POINTS);
-        let fitted =
-            own.clone().find_map(|(index, clock)| Some((index, clock.range.fitted_to(frame, stamp)?)));
+        let fitted = own.clone().find_map(|(index, clock)| {
+            let is_in_order = stepped_back.is_none_or(|(last, _)| last != index);
+            Some((index, clock.range.fitted_to(frame, stamp).filter(|_| is_in_order)?))
+        });
         let newest =
             own.clone().next().map(|(index, _)| index).filter(|_| fitted.is_none() && own.count() >= most);
         if let Some(clock) = newest.and_then(|newest| table.clock_mut(newest)) {
@@ -239,6 +249,9 @@ fn cut(
         } else if let Some(index) = table.add_clock(Basis::Bracket, ClockRange::of(frame, stamp)) {
             table.note_shown(vmcs, index, None);
             stamp.clock = index;
+        }
+        if stamp.saw(Seen::TSC) {
+            last = Some((stamp.clock, stamp.value()));
         }
     }
     is_complete

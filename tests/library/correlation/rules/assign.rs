@@ -35,6 +35,13 @@ fn another_vms_small_offset_is_not_taken_because_it_fits() {
 }
 
 #[test]
+fn a_pebs_stamp_waits_for_the_clock_that_a_guessed_phase_shows() {
+    const SMALL: (u64, u64) = (1, 19_000);
+    let trace = cpu().adjusted(4321).host(1000).pebs(40_000, SMALL).guest(70_000, SMALL);
+    assert_eq!(recorded([trace], 200_000).solve().times[1..], [40_000, 70_000]);
+}
+
+#[test]
 fn nor_is_it_on_a_cpu_whose_phase_is_a_guess() {
     let other = cpu().guest(60_000, (2, 19_000)).guest(70_000, (2, 19_000));
     assert_eq!(recorded([pinned((1, 7000)), other], 90_000).signs(), ".XX. EE");

@@ -104,6 +104,13 @@ fn time_that_steps_back_for_good_is_counted() {
 }
 
 #[test]
+fn so_is_a_step_back_that_only_a_guests_stamps_show() {
+    let newest = cpu().guest(880_000, A).guest(890_000, A);
+    let outcome = raw([newest.host(1000).guest(5000, A).guest(7000, A).host(10_000)]).solve();
+    assert_eq!((outcome.signs.as_str(), outcome.summary.steps_back), ("??.XX.", 1));
+}
+
+#[test]
 fn a_strange_stamp_is_counted_even_where_no_vmcs_shows() {
     let mut trace = cpu().without_pip().host(1000).host(10_000);
     trace = trace.host(20_000).damaged(1 << 40).host(30_000);

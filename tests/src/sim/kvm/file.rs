@@ -10,6 +10,7 @@ use crate::sim::tracing_data::tracing_data;
 /// perf empties the rings one after another, this often. So records are in order only for each CPU.
 const ROUND_TICKS: u64 = 1_000_000;
 const RECORD_LOST: u32 = 2;
+const RECORD_LOST_SAMPLES: u32 = 13;
 const RECORD_EXIT: u32 = 4;
 const RECORD_FORK: u32 = 7;
 const SWITCH_OUT: u16 = 1 << 13;
@@ -52,6 +53,7 @@ impl KvmRun {
             }
             recorder.writer.finish_round();
         }
+        recorder.count_losses();
         copies.sort_by_key(|copy| copy.cpu);
         Recording::new(&self.simulation, recorder.writer.finish(), copies)
     }
@@ -108,6 +110,14 @@ impl<'a> Recorder<'a> {
         for cpu in (0..self.setup.cpus).filter(|_| run.scenario.pt) {
             let origin = self.origin(0, cpu, run.scenario.base.start_tsc, idle);
             self.writer.kernel_record(kind::ITRACE_START, 0, self.writer.fields().u64(0), &origin);
+        }
+    }
+
+    /// As perf 6.1 does at the end.
+    fn count_losses(&mut self) {
+        for (cpu, &count) in (0..).zip(&self.run.lost).filter(|(_, count)| **count > 0) {
+            let origin = Origin { time: 0, ..self.origin(self.sideband, cpu, 0, &self.run.tasks[0]) };
+            self.writer.kernel_record(RECORD_LOST_SAMPLES, 0, self.writer.fields().u64(count), &origin);
         }
     }
 

@@ -34,19 +34,29 @@ pub(super) fn run(scenario: &KvmScenario) -> KvmRun {
         // The CPU that is furthest behind goes next.
         host.step(cpus.iter_mut().min_by_key(|cpu| cpu.now()).expect("there is a CPU"));
     }
-    let (mut traces, mut turns, mut logs) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut traces, mut turns, mut logs, mut lost) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for mut cpu in cpus {
         cpu.run(300);
         host.scheduler.close_turn(&mut cpu);
         traces.push(cpu.tracer.finish());
         turns.push(cpu.turns);
         logs.push(cpu.log);
+        lost.push(cpu.lost);
     }
     let mut exits: Vec<_> = host.threads.into_iter().flat_map(|thread| thread.exits).collect();
     exits.sort_by_key(|exit| exit.exit.tsc);
     let (tasks, simulation) =
         (host.scheduler.tasks, Simulation { scenario: scenario.base.clone(), vms, cpus: traces });
-    KvmRun { formats: scenario.formats(), scenario: scenario.clone(), simulation, exits, tasks, turns, logs }
+    KvmRun {
+        formats: scenario.formats(),
+        scenario: scenario.clone(),
+        simulation,
+        exits,
+        tasks,
+        turns,
+        logs,
+        lost,
+    }
 }
 
 /// The scenario's VMs, and then the successors of the first.
@@ -126,15 +136,9 @@ impl<'a> Host<'a> {
         let mut all_dead = true;
         for thread in self.threads.iter_mut().filter(|thread| thread.vm_index == self.tenant) {
             thread.doomed = true;
-            all_dead &= self.scheduler.is_dead(thread.task);
+            all_dead &= self.scheduler.is_dead(thread.task, cpu.now());
         }
-        // Another CPU may be ahead of this one, where the old VM still runs.
-        let last_exits = self
-            .threads
-            .iter()
-            .filter(|thread| thread.vm_index == self.tenant)
-            .flat_map(|it| it.exits.last());
-        if !all_dead || last_exits.into_iter().any(|exit| exit.exit.tsc > cpu.now()) {
+        if !all_dead {
             return;
         }
         (self.tenant, self.reuses) = ((base.vms + self.reuses) as usize, self.reuses + 1);

@@ -45,6 +45,8 @@ pub struct KvmRun {
     /// The formats that [`perf_data`](Self::perf_data) writes. Change them for a file that lacks a field.
     pub formats: Vec<Format>,
     logs: Vec<Vec<notice::Logged>>,
+    /// How many records each CPU lost.
+    lost: Vec<u64>,
 }
 
 impl KvmRun {

@@ -28,6 +28,8 @@ pub(super) struct Processor<'a> {
     /// How many more records a full ring drops, and how many it has dropped.
     to_drop: u64,
     dropped: u64,
+    /// All the records that the ring had no room for.
+    pub(super) lost: u64,
 }
 
 impl<'a> Processor<'a> {
@@ -49,6 +51,7 @@ impl<'a> Processor<'a> {
             loss_rng,
             to_drop: 0,
             dropped: 0,
+            lost: 0,
         }
     }
 
@@ -118,6 +121,7 @@ impl<'a> Processor<'a> {
         let (tsc, task) = (self.now(), self.task);
         if self.to_drop > 0 {
             (self.to_drop, self.dropped) = (self.to_drop - 1, self.dropped + 1);
+            self.lost += 1;
             return false;
         }
         if self.dropped > 0 {

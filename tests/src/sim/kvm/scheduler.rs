@@ -15,7 +15,7 @@ enum State {
     Running,
     Ready { since: u64 },
     Asleep { until: u64 },
-    Dead,
+    Dead { since: u64 },
 }
 
 struct Place {
@@ -51,8 +51,9 @@ impl<'a> Scheduler<'a> {
         (self.places[task].state, self.places[task].cpu) = (State::Ready { since: tsc }, cpu);
     }
 
-    pub(super) fn is_dead(&self, task: usize) -> bool {
-        self.places[task].state == State::Dead
+    /// Another CPU may be ahead of the one that asks.
+    pub(super) fn is_dead(&self, task: usize, now: u64) -> bool {
+        matches!(self.places[task].state, State::Dead { since } if since <= now)
     }
 
     /// The waits that the running task has been through since this was last asked.
@@ -87,7 +88,7 @@ impl<'a> Scheduler<'a> {
     pub(super) fn end(&mut self, cpu: &mut Processor<'_>) {
         cpu.tell(Notice::Death);
         cpu.run(300);
-        self.leave(cpu, State::Dead, WaitKind::Blocked);
+        self.leave(cpu, State::Dead { since: cpu.now() }, WaitKind::Blocked);
     }
 
     fn longest_ready(&self, cpu: &Processor<'_>) -> Option<usize> {
