@@ -38,6 +38,8 @@ pub use buffer::{Buffer, BufferFlags, arrange};
 pub use guest_clock::{GivenOffset, GuestClock};
 pub use patch::Patch;
 pub use piece::{Found, scan};
+#[cfg(feature = "guests")]
+pub(crate) use solve::DISTINCTIVE;
 pub use solve::{Certainty, ClockSlot, Contradiction, Solution, Stamp, Stretch, Summary, solve};
 pub use spec::{SpecError, SpecFault, parse_offsets};
 #[cfg(feature = "perf-data")]

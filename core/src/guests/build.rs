@@ -117,7 +117,7 @@ impl<'a> Guests<'a> {
         let (coverages, traced) = coverage::survey(marks, queues, schedule, room)?;
         let has_reasons = formats.has(TracepointKind::KvmExit);
         let unmatched =
-            if has_reasons { join(marks, samples, coverages, room)? } else { Unmatched::default() };
+            if has_reasons { join(marks, samples, coverages, schedule, room)? } else { Unmatched::default() };
         let tasks = witnessed(marks, samples, schedule, room)?;
         deduce(marks, tasks, schedule, room)?;
         let mut sightings = Sightings::of_trace(marks, tasks, samples, room)?;

@@ -9,6 +9,7 @@ use super::interval::Interval;
 use super::mark::{Mark, earliest, latest};
 use super::ordered::{merge_sort, with_key};
 use super::sample::KvmSample;
+use super::schedule::Schedule;
 use crate::recording::Owner;
 use crate::room::{List, NoRoom, Room};
 use crate::vmx::Kind;
@@ -36,6 +37,7 @@ pub(super) fn join<'a>(
     marks: &mut [Mark],
     samples: &[KvmSample],
     coverages: &[Coverage],
+    schedule: &Schedule<'_>,
     room: &impl Room<'a>,
 ) -> Result<Unmatched, NoRoom> {
     let mut all = List::default();
@@ -73,6 +75,14 @@ pub(super) fn join<'a>(
                 .map_or(0, |time| waiting_here.iter().take_while(|other| other.time < time.start).count());
             unmatched.tracepoints += strays(waiting_here.split_off(..early).unwrap_or_default());
             let chosen = bounds.and_then(|time| choose(marks, index, waiting_here, time.end, is_in_step));
+            // Its own may be among those lost, and this one that of an exit which the trace does not show.
+            let follows_loss = |at: &usize| {
+                let since = bounds.zip(waiting_here.get(*at));
+                since.is_some_and(|(time, own)| {
+                    schedule.has_loss(own.owner, Interval { end: own.time, ..time })
+                })
+            };
+            let chosen = chosen.filter(|at| !follows_loss(at) || next_entry_by(marks, index).is_some());
             match chosen.and_then(|at| waiting_here.split_off(..at + 1)).zip(marks.get_mut(index)) {
                 Some(([passed @ .., chosen], mark)) => {
                     unmatched.tracepoints += strays(passed);
@@ -85,12 +95,20 @@ pub(super) fn join<'a>(
     Ok(unmatched)
 }
 
+fn mark_after(marks: &[Mark], index: usize) -> Option<(usize, &Mark)> {
+    marks.iter().enumerate().skip(index + 1).find(|(_, mark)| !mark.is(Kind::VmcsLoad))
+}
+
+/// A time that the entry after an exit is surely before, if no gap lies between the two.
+pub(super) fn next_entry_by(marks: &[Mark], index: usize) -> Option<u64> {
+    let (next, _) = mark_after(marks, index).filter(|(_, mark)| mark.is(Kind::Entry))?;
+    latest(marks, next)
+}
+
 /// When the `kvm_exit` of an exit can have fired.
 fn bounds(marks: &[Mark], index: usize) -> Option<Interval> {
     let time = marks.get(index)?.time()?;
-    let (next, after) =
-        marks.iter().enumerate().skip(index + 1).find(|(_, mark)| !mark.is(Kind::VmcsLoad))?;
-    let by_entry = if after.is(Kind::Entry) { latest(marks, next) } else { None };
+    let (after, by_entry) = (mark_after(marks, index)?.1, next_entry_by(marks, index));
     let by_delay = || {
         after
             .time()

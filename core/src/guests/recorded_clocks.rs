@@ -6,9 +6,10 @@
 use super::decode::owner_of;
 use super::interval::Interval;
 use super::ordered::with_key;
-use super::schedule::Schedule;
+use super::schedule::{Schedule, ThreadChange};
 use super::sideband::{RecordCounts, Sideband, SidebandRequest};
-use crate::correlate::{Buffer, Certainty, GivenOffset, GuestClock, Solution, Stretch};
+use crate::clock::ticks_between;
+use crate::correlate::{Buffer, Certainty, DISTINCTIVE, GivenOffset, GuestClock, Solution, Stretch};
 use crate::packet::NO_VMCS;
 use crate::perf_data::{File, RecordKind, Task};
 use crate::recording::{
@@ -62,7 +63,7 @@ impl<'a> Correlated<'a> {
             bytes_to_correlate(header, given, MAX_RECORDED_CLOCKS, threads),
             RecordCounts::bytes_for_turns(header),
             List::<Recorded>::bytes_for(MAX_RECORDED_CLOCKS),
-            2 * List::<(u64, u32)>::bytes_for(MAX_RECORDED_CLOCKS),
+            List::<(u64, u32)>::bytes_for(MAX_RECORDED_CLOCKS),
             List::<GivenOffset>::bytes_for(MAX_RECORDED_CLOCKS),
         ];
         bytes.into_iter().fold(0, usize::saturating_add)
@@ -95,21 +96,13 @@ fn propose<'a>(
 
     let summary = solution.summary();
     let may_be_corrected = summary.rewritten + summary.mended_tmas == 0;
-    let (mut ties, mut shared) = (List::default(), List::default());
+    let may_have_reuse =
+        sideband.schedule.notes.iter().any(|note| matches!(note.change, ThreadChange::Ended));
+    let mut ties = List::default();
     for stretch in solution.stretches().filter(is_open).take(MAX_TRIALS / clocks.len().max(1)) {
         let Some(probe) = Probe::of(&stretch, recording, solution) else { continue };
         for &(task, clock) in clocks {
             let time = clock.host_tsc(probe.window.start, probe.value);
-            let tie = (stretch.vmcs.unwrap_or(NO_VMCS), task.tid);
-            if probe.outlives(&stretch, time, sideband.schedule.life(task.tid)) {
-                if shared.len() == MAX_RECORDED_CLOCKS {
-                    return Ok(Proposal {
-                        unused: Some(UnusedClocks::TooMany(MAX_RECORDED_CLOCKS)),
-                        ..proposal
-                    });
-                }
-                shared.push(room, tie)?;
-            }
             if !probe.window.contains(time) || !probe.ran(task, time, &sideband.schedule, clocks) {
                 continue;
             }
@@ -120,14 +113,22 @@ fn propose<'a>(
                 }
                 continue;
             }
+            let tie = (stretch.vmcs.unwrap_or(NO_VMCS), task.tid);
+            // An offset this small fits the stamps of any other that is small, by chance.
+            let is_small = clock.offset() != 0 && ticks_between(time, probe.value).abs() < DISTINCTIVE;
+            if is_small && stretch.interval.is_some() {
+                if may_have_reuse {
+                    continue;
+                }
+                proposal.must_settle_all = true;
+            }
             if ties.last() != Some(&tie) && ties.len() < MAX_RECORDED_CLOCKS {
                 ties.push(room, tie)?;
             }
         }
     }
     let mut offsets = List::default();
-    let shared = distinct(shared, |tie| *tie);
-    for &(vmcs, tid) in distinct(ties, |tie| *tie).iter().filter(|tie| shared.binary_search(tie).is_err()) {
+    for &(vmcs, tid) in distinct(ties, |tie| *tie) {
         // With some of a vCPU's clocks missing, a stamp could take one that lies close to its own.
         let own = with_key(clocks, tid, |(task, _)| task.tid);
         if offsets.len() + own.len() <= MAX_RECORDED_CLOCKS {
@@ -229,14 +230,6 @@ impl Probe {
             },
             estimate: stretch.span.map(|(first, _)| around(first)),
         })
-    }
-
-    /// Whether a clock that dates this stamp to `time` fits the stretch, though its thread did not live through it.
-    /// The page then had another user too, whose stamps would pass for that thread's.
-    fn outlives(&self, stretch: &Stretch, time: u64, life: Interval) -> bool {
-        let last = time.saturating_add(stretch.span.map_or(0, |(first, last)| last.saturating_sub(first)));
-        self.estimate.is_some_and(|estimate| estimate.contains(time))
-            && !(life.contains(time) && life.contains(last))
     }
 
     /// Whether the records agree that the vCPU whose clock `writer` had or wrote made the stamp at this time.

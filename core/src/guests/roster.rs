@@ -8,7 +8,7 @@ use super::interval::Interval;
 use super::ordered::{SmallMap, bytes_to_sort, merge_sort};
 use super::schedule::{Schedule, is_real, pid_of};
 use super::sideband::{RecordCounts, Sideband, SidebandRequest};
-use crate::correlate::{Buffer, Certainty, Stretch};
+use crate::correlate::{Buffer, Certainty, GuestClock, Stretch};
 use crate::recording::{Correlated, Recording};
 use crate::room::{List, NoRoom, Room};
 
@@ -63,7 +63,7 @@ impl<'a> Roster<'a> {
 
     pub(super) fn own_bytes(correlated: &Correlated<'_>) -> usize {
         let count = correlated.solution.stretches().count();
-        bytes_to_sort::<Member>(count).saturating_add(List::<(ClockKey, Kinship)>::bytes_for(count))
+        bytes_to_sort::<Member>(count).saturating_add(List::<(ClockKey, Option<Kinship>)>::bytes_for(count))
     }
 
     /// The same, from records that have been read already.
@@ -95,12 +95,21 @@ impl<'a> Roster<'a> {
         schedule: &Schedule<'a>,
         room: &impl Room<'a>,
     ) -> Result<Self, NoRoom> {
-        members.iter_mut().for_each(|member| member.pid = pid_at(&member.stretch, recording, schedule));
+        let may_be_scaled = shows_scaling(members);
+        for Member { pid, stretch, .. } in members.iter_mut() {
+            let has_bounds = !(may_be_scaled && stretch.interval.is_some() && stretch.stamps > 1);
+            *pid = pid_at(stretch, recording, schedule, has_bounds);
+        }
         let knows_threads = schedule.has_switches() || members.iter().any(|member| member.pid.is_some());
         let mut clocks = SmallMap::new(MAX_VCPUS);
         for member in members.iter() {
             if let Some((clock, pid)) = own_clock(&member.stretch, knows_threads).zip(member.pid) {
-                clocks.entry(room, clock, Kinship::Process(pid))?;
+                // A clock that two processes have tells nothing.
+                let owner = Some(Kinship::Process(pid));
+                clocks
+                    .entry(room, clock, owner)?
+                    .into_iter()
+                    .for_each(|known| *known = known.filter(|_| *known == owner));
             }
         }
         let (mut rest, mut index) = (&mut *members, 0);
@@ -112,7 +121,7 @@ impl<'a> Roster<'a> {
                 member
                     .pid
                     .map(Kinship::Process)
-                    .or_else(|| clocks.get(own_clock(&member.stretch, knows_threads)?).copied())
+                    .or_else(|| clocks.get(own_clock(&member.stretch, knows_threads)?).copied()?)
             };
             // With no evidence of its own, a stretch is its VMCS's last or first user's.
             let mut group =
@@ -121,7 +130,7 @@ impl<'a> Roster<'a> {
                 group = proven(member, &clocks).unwrap_or(group);
                 member.group = group;
                 if let Some(clock) = own_clock(&member.stretch, knows_threads) {
-                    clocks.entry(room, clock, group)?;
+                    clocks.entry(room, clock, Some(group))?;
                 }
             }
             (rest, index) = (later, index + count);
@@ -158,6 +167,19 @@ fn own_clock(stretch: &Stretch, knows_threads: bool) -> Option<ClockKey> {
     (is_telling || !knows_threads).then(|| (clock.offset(), clock.multiplier()))
 }
 
+/// Whether a clock is scaled, or a vCPU needs several estimates, as a scaled one does. An interval then bounds
+/// no time, since it holds only at the rate that was taken.
+fn shows_scaling(members: &[Member]) -> bool {
+    let is_scaled = |member: &Member| member.stretch.clock.is_some_and(GuestClock::is_scaled);
+    let bounded = || {
+        members
+            .iter()
+            .filter(|member| member.stretch.interval.is_some())
+            .filter_map(|member| member.stretch.vmcs)
+    };
+    members.iter().any(is_scaled) || bounded().zip(bounded().skip(1)).any(|(one, next)| one == next)
+}
+
 /// When a stretch's first stamp was surely made.
 fn first_moment(stretch: &Stretch) -> Option<Interval> {
     let doubt = stretch.interval.map_or(0, |(least, greatest)| greatest.wrapping_sub(least));
@@ -165,12 +187,17 @@ fn first_moment(stretch: &Stretch) -> Option<Interval> {
     Some(Interval { start: time.saturating_sub(doubt), end: time.saturating_add(doubt) })
 }
 
-fn pid_at(stretch: &Stretch, recording: &Recording<'_>, schedule: &Schedule<'_>) -> Option<u32> {
+fn pid_at(
+    stretch: &Stretch,
+    recording: &Recording<'_>,
+    schedule: &Schedule<'_>,
+    has_bounds: bool,
+) -> Option<u32> {
     let (buffer, _) = Buffer::locate(recording.buffers, stretch.position)?;
     let owner = owner_of(recording.queues.get(recording.queue_of(buffer))?);
     // The last thread on a CPU holds it for as long as there is trace, however long that is taken to be.
     let end = schedule.extent().filter(|_| recording.time_conv.is_some()).map(|extent| extent.end);
-    let moment = first_moment(stretch).zip(end);
+    let moment = first_moment(stretch).filter(|_| has_bounds).zip(end);
     let moment = moment.map(|(time, end)| Interval { start: time.start.min(end), end: time.end.min(end) });
     pid_of(schedule.task_throughout(owner, moment).filter(|task| is_real(*task))?)
 }

@@ -2,6 +2,7 @@
 
 use super::facts::Turn;
 use super::interval::Interval;
+use super::join::next_entry_by;
 use super::mark::{Has, Mark, earliest, latest};
 use super::sample::KvmSample;
 use super::schedule::{Schedule, is_real};
@@ -61,7 +62,9 @@ impl Witness<'_, '_> {
     #[inline]
     fn task(&mut self, marks: &[Mark], stay: &StayMarks<'_>) -> Option<Task> {
         let (owner, exit) = (stay.closing.owner, stay.closing);
-        if let Some(sample) = self.samples.get(exit.sample as usize).filter(|_| exit.sure_time().is_some()) {
+        // Before a gap, the sample may be that of a later exit.
+        let is_sure = || exit.sure_time().is_some() && next_entry_by(marks, stay.close).is_some();
+        if let Some(sample) = self.samples.get(exit.sample as usize).filter(|_| is_sure()) {
             return Some(sample.task).filter(|task| is_real(*task));
         }
         if matches!(owner, Owner::Thread(_)) {

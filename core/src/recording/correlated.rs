@@ -50,6 +50,8 @@ pub enum UnusedClocks {
 pub(crate) struct Proposal<'a> {
     pub(crate) offsets: &'a [GivenOffset],
     pub(crate) unused: Option<UnusedClocks>,
+    /// They are of use only if they leave no stamp in doubt.
+    pub(crate) must_settle_all: bool,
 }
 
 /// A recording with its guests' clocks solved. The recording's own bytes are as they were.
@@ -105,7 +107,8 @@ impl<'a> Correlated<'a> {
         };
         let stamps = core::mem::take(&mut found.stamps).into_slice();
 
-        let Proposal { offsets, unused } = propose(&recording, &outcome.with(stamps, clocks))?;
+        let Proposal { offsets, unused, must_settle_all } =
+            propose(&recording, &outcome.with(stamps, clocks))?;
         if !offsets.is_empty() && outcome.with(stamps, clocks).contradiction().is_none() {
             let mut both = given.iter().chain(offsets).copied();
             let fill = GivenOffset::new(None, GuestClock::new(0));
@@ -113,7 +116,13 @@ impl<'a> Correlated<'a> {
             let len = (clocks.len() + offsets.len() * ENTRIES_PER_STAMP).min(MAX_CLOCKS);
             let larger = room.lend(len, ClockSlot::EMPTY)?;
             let second = correlate::solve(&recording.config, both, stamps, larger);
-            if second.summary().unsolved <= outcome.summary.unsolved && second.contradiction().is_none() {
+            let Summary { unsolved, estimated, .. } = second.summary();
+            let is_better = if must_settle_all {
+                unsolved + estimated == 0
+            } else {
+                unsolved <= outcome.summary.unsolved
+            };
+            if is_better && second.contradiction().is_none() {
                 (outcome, clocks) = (second.into_outcome(), larger);
             } else {
                 outcome = correlate::solve(&recording.config, given, stamps, clocks).into_outcome();

@@ -80,7 +80,9 @@ fn vcpus_are_in_their_vms(guests: &Guests<'_>, truth: &[Vm]) -> Verdict {
         };
         // With no thread to go by, one clock makes one VM, and VMs may truly share a clock.
         let has_threads = guests.schedule().has_switches() || vm.pid.is_some();
-        require(!has_threads || truth.iter().any(fits), || format!("{vm:?} has {vcpus:x?}"))?;
+        require(!has_threads || truth.iter().any(fits), || {
+            format!("VM {} of {:?} has {vcpus:x?}", vm.number, vm.pid)
+        })?;
     }
     Ok(())
 }

@@ -32,6 +32,8 @@ pub struct PtSetup {
     /// perf's time when the TSC is 0.
     pub time_zero: u64,
     pub snapshot: bool,
+    /// The sideband asks for records of context switches.
+    pub switch_records: bool,
     /// Rings follow threads. Where a method takes CPU `n`, it then means thread `FIRST_TID + n`.
     pub per_thread: bool,
     /// Adds the event that [`PtWriter::aux_sample`] needs.
@@ -58,6 +60,7 @@ impl Default for PtSetup {
             max_non_turbo_ratio: 24,
             time_zero: 0,
             snapshot: false,
+            switch_records: true,
             per_thread: false,
             aux_sample: false,
             exclude_user: false,
@@ -96,7 +99,7 @@ impl PtSetup {
         pt.flags |=
             bit(self.exclude_user, flag::EXCLUDE_USER) | bit(self.exclude_kernel, flag::EXCLUDE_KERNEL);
         let mut sideband = Event { config: 9, ..event(SIDEBAND, "dummy:u", 1) };
-        sideband.flags |= flag::CONTEXT_SWITCH | flag::COMM | flag::MMAP;
+        sideband.flags |= bit(self.switch_records, flag::CONTEXT_SWITCH) | flag::COMM | flag::MMAP;
         let mut sampled = Event { aux_sample_size: 60 << 10, ..event(SAMPLED, "cycles", 0) };
         sampled.sample_type |= sample::AUX;
         let tracepoints = (self.first_tracepoint()..).zip(&self.tracepoints).map(|(index, (name, id))| {

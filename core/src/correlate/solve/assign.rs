@@ -332,6 +332,10 @@ impl Judge<'_> {
         let (frame, Some(clock)) = (self.frame, table.clock_mut(index)) else { return };
         let face_value = frame.face_value(stamp);
         if clock.basis == Basis::Bracket {
+            // Any clock near the host's fits some other guest's bounds by chance.
+            if frame.sure_vmcs(stamp).is_none() && stamp.saw(Seen::TSC) && !clock.is_distinctive(frame) {
+                return;
+            }
             clock.range = clock.range.fitted_to(frame, stamp).unwrap_or(clock.range);
             (stamp.verdict, stamp.clock) = (Verdict::Guest, index);
         } else if stamp.is_guests()

@@ -35,6 +35,8 @@ pub use stretch::{Certainty, Stretch};
 pub use table::ClockSlot;
 
 use super::{Config, GivenOffset};
+#[cfg(feature = "guests")]
+pub(crate) use survey::DISTINCTIVE;
 use survey::Frame;
 use table::Table;
 

@@ -15,7 +15,7 @@ pub(super) const RANGE_SLACK: i64 = 2048;
 pub(super) const FAR: i64 = 0x1_0000;
 
 /// Beyond this, about two seconds, two clocks meet by no coincidence: guests start at their own times.
-pub(super) const DISTINCTIVE: i64 = 1 << 32;
+pub(crate) const DISTINCTIVE: i64 = 1 << 32;
 
 /// A trace may start this long, about half a minute, before its sideband does.
 const EARLY_START: i64 = 1 << 36;

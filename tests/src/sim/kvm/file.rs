@@ -2,7 +2,7 @@
 
 use super::notice::{Logged, Notice};
 use super::{Hardware, KvmRun, SwitchRecords, TrueTask};
-use crate::perf_writer::{AuxBuffer, Event, Layout, Machine, Origin, PtSetup, PtWriter, Writer, flag, kind};
+use crate::perf_writer::{AuxBuffer, Event, Layout, Machine, Origin, PtSetup, PtWriter, Writer, kind};
 use crate::sim::Recording;
 use crate::sim::recording::Copied;
 use crate::sim::tracing_data::tracing_data;
@@ -63,15 +63,13 @@ impl<'a> Recorder<'a> {
     fn new(run: &'a KvmRun) -> Self {
         let scenario = &run.scenario;
         let tracepoints = run.formats.iter().map(|format| (format.name.clone(), format.id.into())).collect();
-        let setup = PtSetup { tracepoints, ..run.simulation.setup() };
+        let switch_records = matches!(scenario.switches, SwitchRecords::CpuWide | SwitchRecords::PerTask);
+        let setup = PtSetup { tracepoints, switch_records, ..run.simulation.setup() };
         let (layout, mut events) = (Layout { pipe: scenario.pipe, ..Layout::default() }, setup.events());
         let mut writer = if scenario.pt {
             PtWriter::new(layout, &setup).writer
         } else {
             events.remove(0);
-            if !matches!(scenario.switches, SwitchRecords::CpuWide | SwitchRecords::PerTask) {
-                events[0].flags &= !flag::CONTEXT_SWITCH;
-            }
             let (arch, cpuid) = match scenario.hardware {
                 Hardware::Vmx => ("x86_64", setup.cpuid.as_str()),
                 Hardware::Svm => ("x86_64", "AuthenticAMD,25,1,1"),
