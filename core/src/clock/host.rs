@@ -84,6 +84,10 @@ impl HostClock {
     }
 
     pub(crate) fn on_stamp(&mut self, stamp: HostStamp) {
+        // An estimate that overshot must not hold a sure time back.
+        if self.is_estimate && !stamp.is_estimate {
+            self.clock.told = 0;
+        }
         match stamp.tsc {
             Some(tsc) => self.clock.on_tsc(tsc),
             None => self.forget(),

@@ -121,7 +121,7 @@ impl<'a> Guests<'a> {
         let tasks = witnessed(marks, samples, schedule, room)?;
         deduce(marks, tasks, schedule, room)?;
         let mut sightings = Sightings::of_trace(marks, tasks, samples, room)?;
-        let mut drafts = sightings.drafts(room)?;
+        let mut drafts = sightings.drafts(schedule, room)?;
         sightings.assign(marks, tasks, &mut drafts, schedule, room)?;
         let drafts = drafts.into_slice();
         let (vms, vcpus) = arrange(drafts, roster, &sideband, room)?;
@@ -168,7 +168,7 @@ impl<'a> Guests<'a> {
     ) -> Result<Self, NoRoom> {
         let (samples, schedule) = (sideband.samples, &sideband.schedule);
         let mut sightings = Sightings::of_threads(sideband.kvm_threads.iter().map(|(task, _)| *task), room)?;
-        let drafts = sightings.drafts(room)?.into_slice();
+        let drafts = sightings.drafts(schedule, room)?.into_slice();
         let (vms, vcpus) = arrange(drafts, roster, &sideband, room)?;
         let thread = |index: usize| {
             drafts.get(index).and_then(|draft| Some((draft.task?, draft.place))).unwrap_or_default()

@@ -115,9 +115,13 @@ impl<'a> Sightings<'a> {
         self.0.is_overfull
     }
 
-    pub(super) fn drafts(&mut self, room: &impl Room<'a>) -> Result<List<'a, Draft<'a>>, NoRoom> {
+    pub(super) fn drafts(
+        &mut self,
+        schedule: &Schedule<'_>,
+        room: &impl Room<'a>,
+    ) -> Result<List<'a, Draft<'a>>, NoRoom> {
         let mut standing = List::default();
-        for entry in self.0.entries.iter().filter(|entry| self.stands(entry)) {
+        for entry in self.0.entries.iter().filter(|entry| self.stands(entry, schedule)) {
             standing.push(room, *entry)?;
         }
         merge_sort(&mut standing, room, |((vmcs, task, _), seen)| {
@@ -152,15 +156,18 @@ impl<'a> Sightings<'a> {
         Ok(drafts)
     }
 
-    /// Whether a sighting counts. One VMCS cannot serve two processes at once, so there the rarer is an error of time.
-    fn stands(&self, &((vmcs, task, _), seen): &(Key, Sighting)) -> bool {
+    /// Whether a sighting counts. One VMCS cannot serve two threads at once, so there the rarer is an error of time.
+    fn stands(&self, &((vmcs, task, _), seen): &(Key, Sighting), schedule: &Schedule<'_>) -> bool {
         let mut rivals = with_key(&self.0.entries, vmcs, |((vmcs, ..), _)| *vmcs).iter();
         let overrules = |((_, other_task, _), other): &(Key, Sighting)| match (task, other_task) {
             (_, None) => false,
             (None, Some(_)) => true,
             (Some(task), Some(other_task)) => {
-                let overlap = seen.life.zip(other.life).and_then(|(own, other)| own.clip(other));
-                other_task.pid != task.pid && other.stays > seen.stays && overlap.is_some()
+                // A VM that replaces another, or a thread that takes a vCPU over, is seen more than once.
+                let is_fluke = seen.stays == 1 && schedule.has_switches();
+                let held = if is_fluke { Some(schedule.life(other_task.tid)) } else { other.life };
+                let overlap = seen.life.zip(held).and_then(|(own, held)| own.clip(held));
+                other_task.tid != task.tid && other.stays > seen.stays && overlap.is_some()
             }
         };
         vmcs.is_none() || !rivals.any(overrules)

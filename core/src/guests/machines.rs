@@ -4,7 +4,7 @@ use super::error::MAX_VCPUS;
 use super::facts::{Vcpu, Vm};
 use super::identity::Draft;
 use super::ordered::{SmallMap, bytes_to_sort, find, merge_sort, with_key};
-use super::roster::{Member, Roster};
+use super::roster::{Member, Roster, own_clock};
 use super::schedule::pid_of;
 use super::sideband::Sideband;
 use crate::room::{List, NoRoom, Room, bytes_for};
@@ -108,7 +108,12 @@ fn number<'a>(
     for (index, draft) in drafts.iter().enumerate() {
         // Two threads on one VMCS are two VMs', and only the stamps' times could say which made them.
         let is_sole = draft.task.is_none() || draft.vcpu.vmcs.is_some_and(|vmcs| users.get(vmcs) == Some(&1));
-        let by_stamps = member_of(draft).filter(|_| is_sole).map(bond_of);
+        let is_telling = |member: &&Member| {
+            member.pid.is_some()
+                || learned.get(member.vm).is_none()
+                || own_clock(&member.stretch, true).is_some()
+        };
+        let by_stamps = member_of(draft).filter(|_| is_sole).filter(is_telling).map(bond_of);
         let bond = own_pid(draft).map(Bond::Process).or(by_stamps).unwrap_or(Bond::Alone(index));
         placings.push(room, Placing { bond, number: 0, draft: index })?;
     }

@@ -115,12 +115,11 @@ fn propose<'a>(
             }
             let tie = (stretch.vmcs.unwrap_or(NO_VMCS), task.tid);
             // An offset this small fits the stamps of any other that is small, by chance.
-            let is_small = clock.offset() != 0 && ticks_between(time, probe.value).abs() < DISTINCTIVE;
-            if is_small && stretch.interval.is_some() {
+            if ticks_between(time, probe.value).abs() < DISTINCTIVE && stretch.certainty != Certainty::Exact {
                 if may_have_reuse {
                     continue;
                 }
-                proposal.must_settle_all = true;
+                proposal.must_settle_all |= clock.offset() != 0;
             }
             if ties.last() != Some(&tie) && ties.len() < MAX_RECORDED_CLOCKS {
                 ties.push(room, tie)?;

@@ -8,7 +8,8 @@ use super::interval::Interval;
 use super::ordered::{SmallMap, bytes_to_sort, merge_sort};
 use super::schedule::{Schedule, is_real, pid_of};
 use super::sideband::{RecordCounts, Sideband, SidebandRequest};
-use crate::correlate::{Buffer, Certainty, GuestClock, Stretch};
+use crate::clock::ticks_between;
+use crate::correlate::{Buffer, Certainty, DISTINCTIVE, GuestClock, Stretch};
 use crate::recording::{Correlated, Recording};
 use crate::room::{List, NoRoom, Room};
 
@@ -155,15 +156,16 @@ fn members<'a>(correlated: &Correlated<'a>, room: &impl Room<'a>) -> Result<&'a 
 }
 
 /// An offset and a multiplier.
-type ClockKey = (u64, u64);
+pub(super) type ClockKey = (u64, u64);
 
 /// A stretch's clock, if sharing it makes two vCPUs one VM.
 ///
-/// Many VMs have an offset of 0, and one choice within bounds serves all that it fits. Those count only for want
+/// Many VMs have an offset of about 0, and one choice within bounds serves all that it fits. Those count only for want
 /// of threads. A clock that the trace does not prove never counts.
-fn own_clock(stretch: &Stretch, knows_threads: bool) -> Option<ClockKey> {
+pub(super) fn own_clock(stretch: &Stretch, knows_threads: bool) -> Option<ClockKey> {
     let clock = stretch.clock.filter(|_| stretch.certainty != Certainty::Estimated)?;
-    let is_telling = clock.offset() != 0 && stretch.certainty != Certainty::Bounded;
+    let is_telling =
+        ticks_between(0, clock.offset()).abs() > DISTINCTIVE && stretch.certainty != Certainty::Bounded;
     (is_telling || !knows_threads).then(|| (clock.offset(), clock.multiplier()))
 }
 

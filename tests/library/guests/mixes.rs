@@ -3,7 +3,6 @@
 //! `PTCORR_MIXES` sets how many mixes each test takes.
 
 use std::collections::{BTreeSet, HashMap};
-use std::ops::Range;
 
 use ptcorr_core::guests::{Basis, Guests, Interval, Roster};
 use ptcorr_core::recording::{Correlated, Owner};
@@ -20,8 +19,12 @@ fn require(holds: bool, fault: impl FnOnce() -> String) -> Verdict {
     if holds { Ok(()) } else { Err(fault()) }
 }
 
-fn seeds() -> Range<u64> {
-    0..std::env::var("PTCORR_MIXES").map_or(60, |count| count.parse().unwrap())
+/// A ring that is full at the end, an estimate that overshoots, and VMs that share a page or a clock.
+const HARD_SEEDS: [u64; 12] = [83, 188, 247, 253, 380, 547, 806, 960, 1249, 1270, 1472, 1702];
+
+fn seeds() -> impl Iterator<Item = u64> {
+    let count = std::env::var("PTCORR_MIXES").map_or(60, |count| count.parse().unwrap());
+    HARD_SEEDS.into_iter().filter(move |seed| *seed >= count).chain(0..count)
 }
 
 #[track_caller]
