@@ -51,7 +51,9 @@ fn race_on(title: &str, ptcorr: &Path, recording: &Path, guest: &Path, folder: &
     let loading = format!("{start:.6},{:.6}", start + LOADING_SECONDS);
     perf(&[]);
     let listing = fs::read_to_string(&output).expect("perf wrote it");
-    assert!(["vmx_handle_exit", "vfs_write"].iter().all(|name| listing.contains(name) && calls.contains(name)));
+    assert!(
+        ["vmx_handle_exit", "vfs_write"].iter().all(|name| listing.contains(name) && calls.contains(name))
+    );
     let report = timeline(&[]);
     assert!(!report.contains(" gap"), "{report}");
 

@@ -45,7 +45,10 @@ pub fn race_sizes(ptcorr: &Path, file: &Path) {
     };
     let ordinary = Scenario::named("speed").expect("a benchmark");
     let usual = SIZES_MIB.map(|mib| time(ordinary.large_perf_data(mib << 20), &["--verify"]).0);
-    println!("\n|Made to be slow|{} MiB, ms|Times|{} MiB, ms|Times|\n|-|-:|-:|-:|-:|", SIZES_MIB[0], SIZES_MIB[1]);
+    println!(
+        "\n|Made to be slow|{} MiB, ms|Times|{} MiB, ms|Times|\n|-|-:|-:|-:|-:|",
+        SIZES_MIB[0], SIZES_MIB[1]
+    );
     println!("|ordinary trace, --verify|{}|1|{}|1|", usual[0].as_millis(), usual[1].as_millis());
     for (name, recipe) in RECIPES {
         print!("|{name}|");

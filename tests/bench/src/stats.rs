@@ -25,13 +25,18 @@ pub fn race_stats(ptcorr: &Path, path: &Path) {
     };
 
     let default = KvmScenario::default();
-    let base = Scenario { cpus: 4, vcpus: 4, psb_bytes: 16 << 10, buffer_bytes: 2 << 20, ..default.base.clone() };
+    let base =
+        Scenario { cpus: 4, vcpus: 4, psb_bytes: 16 << 10, buffer_bytes: 2 << 20, ..default.base.clone() };
     let size = save(&KvmScenario { base: base.clone(), exits: TRACED_EXITS, ..default });
     println!("\n## {TRACED_EXITS} exits in Intel PT, with tracepoints and switches, {} MiB", size >> 20);
     for threads in ["1", "2"] {
         let options = ["--threads", threads];
-        let verify = || drop(output_of(Command::new(ptcorr).args(["correlate", "--verify"]).arg(path).args(options)));
-        let rows = vec![row("ptcorr correlate --verify", verify), row("ptcorr stats", || stats(TRACED_EXITS, &options))];
+        let verify =
+            || drop(output_of(Command::new(ptcorr).args(["correlate", "--verify"]).arg(path).args(options)));
+        let rows = vec![
+            row("ptcorr correlate --verify", verify),
+            row("ptcorr stats", || stats(TRACED_EXITS, &options)),
+        ];
         race(&format!("With --threads {threads}"), size, rows, || {});
     }
 
