@@ -25,6 +25,7 @@ use super::witness::witnessed;
 use crate::perf_data::Task;
 use crate::recording::{Correlated, Owner};
 use crate::room::{List, NoRoom, Room, bytes_for};
+use crate::search::prefetch;
 use crate::tracepoint::{Formats, TracepointKind};
 use crate::vmx::Kind;
 
@@ -136,7 +137,7 @@ impl<'a> Guests<'a> {
         let waits = waits.finish(room)?;
         let mut stays =
             Stays::new(vcpus.len(), waits, marks.iter().filter(|mark| mark.is(Kind::Exit)).count(), room)?;
-        stays.add_traced(marks, order, room)?;
+        stays.add_traced(marks, order, samples, room)?;
         let guests = Self {
             basis: Basis::Trace,
             vms,
@@ -230,6 +231,7 @@ impl<'a> Guests<'a> {
             while let Some((stay, next)) =
                 stays.get(index).and_then(|stay| Some((stay, stays.get(stay.next as usize)?)))
             {
+                stays.get(next.next as usize).into_iter().for_each(|later| prefetch(later, 0));
                 let Ok(handling) =
                     sight.walk((Some(stay), Some(next)), &mut waits, &mut |_, _, _| Ok::<(), Infallible>(()));
                 let Some(stay) = stays.get_mut(index) else { break };

@@ -17,6 +17,7 @@ use super::schedule::Schedule;
 use super::stays::{Known, Stay};
 use crate::perf_data::Task;
 use crate::recording::Owner;
+use crate::search::prefetch;
 use crate::tracepoint::{ExitReason, TracepointKind};
 use crate::vmx::{Event, Kind};
 
@@ -251,6 +252,9 @@ impl<'a> Guests<'a> {
         let (mut before, mut after) = (None::<(usize, &Stay)>, *first as usize);
         loop {
             let next = self.stays.get(after);
+            next.and_then(|stay| self.stays.get(stay.next as usize))
+                .into_iter()
+                .for_each(|later| prefetch(later, 0));
             let exited = before.filter(|(_, stay)| stay.known.contains(Known::EXIT));
             let (mut exit, mut is_first) = (exited.map(|(id, _)| id), true);
             let is_estimate = before.is_some_and(|(_, stay)| stay.known.contains(Known::END_IS_ESTIMATE))
@@ -265,8 +269,9 @@ impl<'a> Guests<'a> {
                         _ if time.length() == 0 && !is_exit_itself => return Ok(()),
                         Activity::Unknown => exit = None,
                         Activity::SwitchedOut(WaitCause::Halted) if exit.is_some() => {
-                            let reason = exited.and_then(|(_, stay)| self.reason(stay));
-                            if about.has_switches && reason.is_some_and(|reason| !reason.is_halt()) {
+                            let is_no_halt =
+                                exited.is_some_and(|(_, stay)| stay.known.contains(Known::NO_HALT));
+                            if about.has_switches && is_no_halt {
                                 activity = Activity::SwitchedOut(WaitCause::Blocked);
                             }
                         }

@@ -307,7 +307,7 @@ impl<'a, R: Room<'a>> SidebandPass<'a, '_, R> {
         if self.request.only_turns.is_some() && kind != TracepointKind::SchedSwitch {
             return None;
         }
-        self.formats.decode(kind, entry.record.sample(attr).ok()?.raw?)
+        self.formats.decode(kind, entry.record.raw_data(attr)?)
     }
 
     #[inline]

@@ -4,6 +4,7 @@ use bitflags::bitflags;
 
 use super::error::NONE;
 use super::facts::Wait;
+use super::identity::reason_of;
 use super::interval::Interval;
 use super::mark::{Has, Mark};
 use super::ordered::{find, with_key};
@@ -13,11 +14,12 @@ use super::witness::StayMarks;
 use crate::perf_data::Task;
 use crate::recording::Owner;
 use crate::room::{List, NoRoom, Room, bytes_for};
+use crate::tracepoint::ExitReason;
 use crate::vmx::Kind;
 
 bitflags! {
     #[derive(Clone, Copy, Debug)]
-    pub(super) struct Known: u8 {
+    pub(super) struct Known: u16 {
         const ENTRY = 1;
         const EXIT = 1 << 1;
         /// Without it the stay only counts as an exit, and is not linked.
@@ -27,6 +29,15 @@ bitflags! {
         const END_IS_ESTIMATE = 1 << 5;
         /// One of its times may be much too early.
         const IS_LOWER_BOUND = 1 << 6;
+        /// Its exit's reason is known, and is a halt or is none.
+        const HALT = 1 << 7;
+        const NO_HALT = 1 << 8;
+    }
+}
+
+impl Known {
+    fn of_reason(reason: Option<ExitReason>) -> Self {
+        reason.map_or(Self::empty(), |reason| if reason.is_halt() { Self::HALT } else { Self::NO_HALT })
     }
 }
 
@@ -94,6 +105,7 @@ impl<'a> Stays<'a> {
         &mut self,
         marks: &[Mark],
         order: &[(u64, u32)],
+        samples: &[KvmSample],
         room: &impl Room<'a>,
     ) -> Result<(), NoRoom> {
         for stay in order.iter().filter_map(|(_, index)| StayMarks::ending_at(marks, *index as usize)) {
@@ -105,7 +117,7 @@ impl<'a> Stays<'a> {
                 continue;
             }
             let opening_has = |flag| opening.is_some_and(|mark| mark.has.contains(flag));
-            let mut known = Known::empty();
+            let mut known = Known::of_reason(reason_of(closing, samples).filter(|_| is_exit));
             known.set(Known::ENTRY, opening.is_some_and(|mark| mark.is(Kind::Entry)));
             known.set(Known::EXIT, is_exit);
             known.set(Known::TIME, end.is_some());
@@ -151,8 +163,9 @@ impl<'a> Stays<'a> {
                 self.add_entry(vcpu, entry, room)?;
             }
             if is_exit {
-                let known =
-                    Known::TIME | Known::EXIT | if start.is_some() { Known::ENTRY } else { Known::empty() };
+                let mut known =
+                    Known::of_reason(sample.exit().and_then(|exit| exit.reason)) | Known::TIME | Known::EXIT;
+                known.set(Known::ENTRY, start.is_some());
                 let time = Interval { start: start.unwrap_or(now), end: now };
                 self.add(Stay { source: index, ..Stay::new(vcpu, owner, time, known) }, room)?;
             }

@@ -6,6 +6,7 @@ use core::ops::AddAssign;
 use super::Guests;
 use super::facts::{Activity, Span, WaitCause};
 use super::interval::Interval;
+use super::stays::Known;
 
 /// Ticks by what a vCPU did. No tick is in two fields.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -73,9 +74,13 @@ impl AddAssign for TimeSpent {
 
 impl Guests<'_> {
     /// Whether a span is part of the handling of a halt.
+    #[inline]
     pub fn handles_halt(&self, span: &Span) -> bool {
         span.activity == Activity::Handling
-            && span.exit.and_then(|id| self.exit(id)?.reason).is_some_and(|reason| reason.is_halt())
+            && span
+                .exit
+                .and_then(|id| self.stays.get(id))
+                .is_some_and(|stay| stay.known.contains(Known::HALT))
     }
 
     /// Where a vCPU's time went within `window`. The fields add up to the time traced in it.

@@ -2,6 +2,9 @@
 
 use super::bytes::{ByteOrder, Cursor};
 use super::error::{Error, ErrorKind};
+use crate::search::prefetch;
+
+const PREFETCH_DISTANCE: usize = 2048;
 
 const HEADER_SIZE: u64 = 8;
 /// perf's own records start here; the kernel's lie below.
@@ -214,6 +217,9 @@ impl<'a> Iterator for Records<'a> {
         if self.cursor.rest.is_empty() {
             return None;
         }
+        // Each header tells where the next is, so the CPU cannot fetch ahead by itself.
+        prefetch(self.cursor.rest, PREFETCH_DISTANCE);
+        prefetch(self.cursor.rest, PREFETCH_DISTANCE + 64);
         let record = self.read().map_err(|kind| kind.at(self.offset));
         match &record {
             Ok(record) => self.offset = record.payload_offset().wrapping_add(record.payload.len() as u64),

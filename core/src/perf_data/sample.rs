@@ -65,6 +65,19 @@ impl<'a> Record<'a> {
         self.read_sample(&mut { self.fields }, attr).ok_or(self.too_short())
     }
 
+    /// Only [`Sample::raw`], which is quicker where no field of varying size comes before it.
+    #[inline]
+    pub(crate) fn raw_data(&self, attr: &Attr) -> Option<&'a [u8]> {
+        const VARYING: SampleType = SampleType::READ.union(SampleType::CALLCHAIN);
+        if attr.sample_type & (VARYING | SampleType::RAW) != SampleType::RAW {
+            return self.sample(attr).ok()?.raw;
+        }
+        let mut fields = self.fields;
+        SampleId::read_head(&mut fields, attr.sample_type)?;
+        fields.when(attr.sample_type.contains(SampleType::PERIOD), Cursor::u64)?;
+        fields.u32().and_then(|size| fields.take(size.into()))
+    }
+
     fn read_sample(&self, fields: &mut Cursor<'a>, attr: &Attr) -> Option<Sample<'a>> {
         let has = |field| attr.sample_type.intersects(field);
         let (id, [ip, address]) = SampleId::read_head(fields, attr.sample_type)?;

@@ -91,6 +91,15 @@ impl Engine {
     }
 }
 
+/// Asks for the memory so many bytes past the start of an item, where a walk would otherwise wait for it.
+#[cfg(feature = "perf-data")]
+#[inline(always)]
+pub(crate) fn prefetch<T: ?Sized>(item: &T, distance: usize) {
+    let _address = core::ptr::from_ref(item).cast::<u8>().wrapping_add(distance);
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+    <arch::Sse2 as Vector>::prefetch(_address);
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

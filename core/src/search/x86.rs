@@ -59,7 +59,7 @@ macro_rules! vector {
     ($name:ident($register:ty), $lanes:literal, $load:ident, $splat:ident, $equals:ident, $and:ident, $or:ident, $bits:ident) => {
         /// Used only by [`Unit::run`], on a CPU that has its instructions.
         #[derive(Clone, Copy)]
-        struct $name($register);
+        pub(super) struct $name($register);
 
         impl Vector for $name {
             const LANES: usize = $lanes;

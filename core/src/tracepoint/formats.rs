@@ -153,6 +153,6 @@ impl Formats {
         if record.kind() != RecordKind::SAMPLE {
             return None;
         }
-        self.decode(self.kind_of(attr)?, record.sample(attr).ok()?.raw?)
+        self.decode(self.kind_of(attr)?, record.raw_data(attr)?)
     }
 }

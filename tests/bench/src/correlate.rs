@@ -96,7 +96,7 @@ fn commands(ptcorr: &Path, title: &str, input: &Path) {
         found if found.is_empty() => println!("\nperf finds no offsets in it."),
         found => {
             if found != offsets {
-                println!("\nperf finds other offsets in it: {found:?}, against {offsets:?}");
+                println!("\nperf finds other offsets in it.");
             }
             rows.push(row("perf inject, dry run", move || assert_eq!(perf(), found)));
         }
