@@ -25,9 +25,10 @@ LIBRARIES := libptcorr.a $(if $(findstring -none,$(TARGET)),,$(SHARED))
 
 all: $(addprefix $(OUT)/$(TARGET)/,$(LIBRARIES))
 
-# A microcontroller has more time than flash and stack.
+# A microcontroller has more time than flash and stack. Outlined atomics would ask libc about the CPU.
 $(CARGO_TARGET_DIR)/%/release/libptcorr.a: FORCE
 	$(if $(filter thumb%,$*),CARGO_PROFILE_RELEASE_OPT_LEVEL=s) \
+	$(if $(filter aarch64-%-gnu,$*),RUSTFLAGS="$$RUSTFLAGS -Ctarget-feature=-outline-atomics") \
 	ffi/cargo-for $* build --release --no-default-features --package ptcorr-staticlib
 
 $(OUT)/%/ptcorr.o: $(CARGO_TARGET_DIR)/%/release/libptcorr.a ffi/seal

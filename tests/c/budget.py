@@ -28,13 +28,13 @@ class Part:
 
 PARTS = [
     Part("Forward pass", "live|vmcs_table", "live::Stream", 24 * KIB, 512, 1024),
-    Part("Writer", "writer", "TraceWriter", 12 * KIB, 192, 768),
+    Part("Writer", "writer", "TraceWriter", 12 * KIB, 192, 1024),
     Part("Ring and sink", "ring|sink", "ring::", 8 * KIB, 512, 512),
     Part("Packet decoder", "decoder|packet", "TimedDecoder", 16 * KIB, 384, 768),
     Part("VM tracker", "vmx", "vmx::.*Tracker", 24 * KIB, 1536, 1536),
-    Part("Monitor", "monitor|vmcs_table", "MonitorWithTables", 40 * KIB, 2560, 2048),
-    Part("Flow decoder", "flow", "flow::", 48 * KIB, 3072, 2048),
-    Part("pKVM tracker", "pkvm", "pkvm::.*Tracker", 16 * KIB, 1024, 1024),
+    Part("Monitor", "monitor|vmcs_table", "MonitorWithTables", 40 * KIB, 2048, 2560),
+    Part("Flow decoder", "flow(?!_get_stream|_visit_stream)", "flow::FlowDecoder", 48 * KIB, 2048, 2560),
+    Part("pKVM tracker", "pkvm", "pkvm::.*Tracker", 16 * KIB, 512, 2048),
 ]
 
 

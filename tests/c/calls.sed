@@ -2,6 +2,8 @@
 /^function [a-z_0-9]+: ptcorr_status /!d
 s/^function ([a-z_0-9]+): ptcorr_status \(/CALL(\1, 0, /
 /struct /s/, 0,/, 1,/
+# A zeroed table is an empty one, and this takes nothing else.
+/ptcorr_vmcs_table_forget/s/, 1,/, 0,/
 s/, [^,]*\*/, POINTER/g
 s/, ptcorr_[a-z_]+_fn/, CALLBACK/g
 s/, size_t/, SIZE/g

@@ -84,6 +84,7 @@ impl Crystal {
     }
 
     /// Of the host times that a TMA allows, the nearest to `time`.
+    #[inline(always)]
     pub(super) fn nearest(self, phase: Phase, tma: Tma, time: i64) -> i64 {
         self.not_before(phase, tma, time - self.wrap() / 2)
     }
@@ -157,7 +158,12 @@ impl Crystal {
 
     /// The ticks from one TMA to the next, if the MTCs between them account for all that time.
     pub(super) fn elapsed(self, from: Tma, run: MtcRun, to: Tma) -> Option<i64> {
-        let (least, most) = self.steady_span(from, run)?;
+        self.elapsed_within(self.steady_span(from, run)?, from, to)
+    }
+
+    /// The same, given the [`steady_span`](Self::steady_span).
+    #[inline(always)]
+    pub(super) fn elapsed_within(self, (least, most): (i64, i64), from: Tma, to: Tma) -> Option<i64> {
         Some(self.nearest(Phase::of(0, from), to, least)).filter(|ticks| (least..=most).contains(ticks))
     }
 

@@ -49,7 +49,7 @@ impl Gatherer {
     pub(crate) fn on_step(&mut self, stream: &Interpreter, offset: u64, step: Step, sink: &mut Sink<'_>) {
         if let Some(position) = self.pending() {
             let distance = offset.wrapping_sub(position);
-            if step == Step::PsbEnd && distance <= PSB_REACH {
+            if matches!(step, Step::PsbEnd) && distance <= PSB_REACH {
                 self.pending.iter_mut().for_each(|stamp| stamp.seen |= Seen::IN_PSB);
             }
             if !may_follow(step, distance, stream.in_psb()) {

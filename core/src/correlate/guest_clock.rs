@@ -1,6 +1,6 @@
 //! How a guest's TSC follows from the host's.
 
-use core::num::{NonZeroU64, NonZeroU128};
+use core::num::NonZeroU64;
 
 use crate::clock::ticks_between;
 use crate::packet::TSC_MASK;
@@ -97,12 +97,20 @@ impl GuestClock {
         let scaled = u128::from(origin) * u128::from(self.multiplier.get());
         let ahead = ticks_between(((scaled >> FRACTION_BITS) as u64).wrapping_add(self.offset), guest);
         let needed = (i128::from(ahead) << FRACTION_BITS) - i128::from(scaled as u64 & (Self::UNSCALED - 1));
-        let rate = NonZeroU128::from(self.multiplier);
-        if needed > 0 {
-            ((needed.unsigned_abs() - 1) / rate) as i64 + 1
-        } else {
-            -((needed.unsigned_abs() / rate) as i64)
+        let ticks = self.divide(needed.unsigned_abs() - u128::from(needed > 0)).cast_signed();
+        if needed > 0 { ticks + 1 } else { -ticks }
+    }
+
+    /// Divides a product by the multiplier, in words: firmware has no room for a division of 128 bits.
+    fn divide(self, product: u128) -> u64 {
+        const DIGIT_BITS: u32 = u64::BITS - GuestClock::FASTEST.ilog2();
+        let (whole, fraction) = ((product >> FRACTION_BITS) as u64, product as u64);
+        let (mut quotient, mut rest) = (whole / self.multiplier, whole % self.multiplier);
+        for digit in (0..FRACTION_BITS / DIGIT_BITS).rev() {
+            rest = rest << DIGIT_BITS | fraction >> (digit * DIGIT_BITS) & ((1 << DIGIT_BITS) - 1);
+            (quotient, rest) = (quotient << DIGIT_BITS | (rest / self.multiplier), rest % self.multiplier);
         }
+        quotient
     }
 }
 

@@ -26,7 +26,7 @@ pub(crate) fn starts_with_time(mut bytes: &[u8]) -> bool {
     /// Padding, a CYC and an MTC may come first.
     const MOST_PACKETS: usize = 48;
     let mut decoder = Decoder::at_packet(0);
-    let packets = core::iter::from_fn(|| decoder.decode(&mut bytes)?.ok()).take(MOST_PACKETS);
+    let packets = core::iter::from_fn(|| decoder.decode_rare(&mut bytes)?.ok()).take(MOST_PACKETS);
     let mut packets = packets
         .map(|decoded| decoded.packet)
         .filter(|packet| !matches!(packet, Packet::Pad | Packet::Cyc(_) | Packet::Mtc(_)));

@@ -21,6 +21,8 @@ struct Window {
     latest: i64,
     /// MTCs lead all the way up to the stamp.
     tight: bool,
+    /// Its time, if they lead up to its TMA too.
+    by_mtcs: Option<i64>,
 }
 
 /// Whose clock a stamp fits.
@@ -161,18 +163,21 @@ impl Judge {
         }
         // A TSC outside PSB+ may follow a stop of the clocks.
         self.chain = self.chain.filter(|_| !stamp.saw(Seen::BROKEN) && stamp.saw(Seen::IN_PSB | Seen::PEBS));
-        let steady = self.chain.as_mut().zip(self.crystal).and_then(|((time, tma, run), crystal)| {
+        let span = self.chain.as_mut().zip(self.crystal).and_then(|((_, tma, run), crystal)| {
             run.append(stamp.mtcs);
-            Some(*time + crystal.steady_span(*tma, *run)?.1)
+            crystal.steady_span(*tma, *run)
         });
+        let by_mtcs = span.and_then(|span| self.time_within(span, stamp));
+        let steady = self.chain.zip(span).map(|((time, ..), (_, most))| time + most);
         // A TMA that they do not lead up to shows a stop.
-        let steady = steady.filter(|_| !stamp.saw(Seen::TMA) || self.time_by_mtcs(stamp).is_some());
+        let steady = steady.filter(|_| !stamp.saw(Seen::TMA) || by_mtcs.is_some());
         let loose = self.reference.map_or(self.floor + LONGEST_PAUSE, |tsc| ticks_between(origin, tsc));
         let slack = if stamp.saw(Seen::PEBS) { PEBS_DELAY } else { ORDER_SLACK };
         Some(Window {
             earliest: self.floor - slack,
             latest: steady.unwrap_or(loose) + ORDER_SLACK,
             tight: steady.is_some(),
+            by_mtcs,
         })
     }
 
@@ -189,7 +194,7 @@ impl Judge {
             let fits = allowed.and_then(|allowed| self.read(clock, stamp, &allowed)).is_some();
             return Verdict::Guest(clock.host_ticks(self.base(), stamp.value), fits && stamp.saw(Seen::TMA));
         }
-        if let Some(time) = self.time_by_mtcs(stamp) {
+        if let Some(time) = window.and_then(|window| window.by_mtcs) {
             return self.learn(table, stamp, own, time);
         }
         let Some(allowed) = allowed else { return Verdict::Unsolved };
@@ -258,10 +263,12 @@ impl Judge {
         allowed.fit(clock.host_ticks(self.base(), stamp.value), clock.resolution())
     }
 
-    fn time_by_mtcs(&self, stamp: &Evidence) -> Option<i64> {
-        let (time, from, run) = self.chain?;
+    /// The time that a stamp's TMA allows within this span of ticks after the start of the chain.
+    #[inline(never)]
+    fn time_within(&self, span: (i64, i64), stamp: &Evidence) -> Option<i64> {
+        let (time, from, _) = self.chain?;
         let (crystal, tma) = (self.crystal?, stamp.tma()?);
-        Some(crystal.nearest(self.phase?, tma, time + crystal.elapsed(from, run, tma)?))
+        Some(crystal.nearest(self.phase?, tma, time + crystal.elapsed_within(span, from, tma)?))
     }
 
     /// Judges a stamp whose host time is known, and notes what it shows of its vCPU.

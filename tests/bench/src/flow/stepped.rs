@@ -15,7 +15,7 @@ use ptcorr_tests::flow::{Habits, Tracer};
 use crate::workload::{Segment, Workload};
 
 const TRAP_FLAG: i64 = 0x100;
-const STEPS: usize = 8 << 20;
+const STEPS: usize = 2 << 20;
 
 static ADDRESSES: [AtomicU64; STEPS] = [const { AtomicU64::new(0) }; STEPS];
 static STEPPED: AtomicUsize = AtomicUsize::new(0);
