@@ -53,7 +53,7 @@ pub struct ptcorr_config {
     pub mtc_period: u16,
     /// The core:bus ratio at which a cycle is a TSC tick; at most 255.
     pub max_non_turbo_ratio: u16,
-    /// For `ptcorr_batch_run`: room for so many pairs of a vCPU and a clock that it has. The default is 1024.
+    /// For `ptcorr_batch_run`: how many distinct guest clocks to make room for. The default is 1024.
     pub max_clocks: u32,
     /// A host TSC from before the trace began, such as that of the first sideband record.
     pub start_tsc: u64,

@@ -28,6 +28,7 @@ const DEFAULT_CLOCKS: usize = 1024;
 
 /// For the first guess at a workspace's size: half the shortest PSB period.
 const BYTES_PER_STAMP: usize = 1024;
+const MOST_SHARING_VCPUS: usize = 4096;
 
 /// Some trace from one CPU or thread. Queues may be mixed, but each one's buffers must be in order.
 ///
@@ -141,7 +142,12 @@ pub unsafe extern "C" fn ptcorr_batch_run(
             )
         };
         let (clock_count, config) = (config.max_clocks as usize, config.import()?);
+        let guess = buffers
+            .clone()
+            .fold(16_usize, |sum, buffer| sum.saturating_add(buffer.len / BYTES_PER_STAMP + 4));
         let clock_count = if clock_count == 0 { DEFAULT_CLOCKS } else { clock_count };
+        // Each vCPU that shares a clock takes an entry too.
+        let clock_count = clock_count.saturating_add((guess / 4).min(MOST_SHARING_VCPUS));
         let fixed = [
             room_for::<Buffer<'_>>(buffer_count),
             room_for::<(u64, usize)>(buffer_count),
@@ -153,9 +159,6 @@ pub unsafe extern "C" fn ptcorr_batch_run(
             needed.set(fixed.into_iter().fold(room_for::<Stamp>(stamps), usize::saturating_add));
             PTCORR_E_TABLE_FULL
         };
-        let guess = buffers
-            .clone()
-            .fold(16_usize, |sum, buffer| sum.saturating_add(buffer.len / BYTES_PER_STAMP + 4));
         let parts = (
             workspace.take(buffer_count, Buffer::new(&[], 0)),
             workspace.take(buffer_count, (0, 0)),

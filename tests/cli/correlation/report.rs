@@ -149,9 +149,10 @@ fn the_sample_is_what_the_simulator_writes_and_the_readme_shows() {
     assert!(fs::read(root.join(sample)).unwrap() == Simulation::run(&Scenario::sample()).perf_data().bytes);
     let readme = fs::read_to_string(root.join("README.md")).unwrap();
     let report = ptcorr().current_dir(&root).args(["correlate", sample]).exits(0).stdout;
-    let stats =
-        ptcorr().current_dir(&root).args(["stats", sample, "--vm", "1", "--top", "2"]).exits(0).stdout;
-    for shown in [report.split("Nothing was written").next().unwrap(), stats.split("\n\n").nth(1).unwrap()] {
+    let stats = ptcorr().current_dir(&root).args(["stats", sample, "--top", "2"]).exits(0).stdout;
+    for shown in
+        [report.split("Nothing was written").next().unwrap(), stats.split("\n\nVM 1:").next().unwrap()]
+    {
         assert!(readme.contains(shown), "the README lacks:\n{shown}");
     }
 }

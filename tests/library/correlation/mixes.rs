@@ -49,6 +49,14 @@ prop_compose! {
 }
 
 #[test]
+fn a_stamp_after_a_hidden_entry_to_a_guest_with_a_small_offset_is_counted() {
+    for seed in [6061, 6417, 7738, 8515, 8899] {
+        let simulation = Simulation::run(&Scenario::mix(seed));
+        assert_eq!(audit(&simulation, &simulation.perf_data()).faults, [""; 0], "seed {seed}");
+    }
+}
+
+#[test]
 fn no_promise_is_broken_on_a_sample_of_the_seeded_mixes() {
     let (mut guest, mut right) = (0, 0);
     for seed in 1..=400 {

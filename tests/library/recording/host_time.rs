@@ -49,6 +49,25 @@ fn stamps_denser_than_a_cpu_sends_are_refused_and_fewer_are_not() {
 }
 
 #[test]
+fn more_clocks_than_the_table_can_name_are_refused() {
+    let psb = |step: u64| {
+        let (time, non_root) = (1000 * step, step % 2 == 1);
+        let tma = Packet::Tma { ctc: (time / 100) as u16, fast_counter: 0 };
+        let tsc = Packet::Tsc(time + (u64::from(non_root) << 40));
+        [Packet::Psb, Packet::Pip { cr3: 0, non_root }, Packet::Vmcs(step), tsc, tma, Packet::PsbEnd]
+    };
+    for (vcpus, is_refused) in [(30_000, false), (70_000, true)] {
+        let trace: Vec<u8> =
+            (0..=2 * vcpus).flat_map(psb).flat_map(|packet| packet.encode().to_vec()).collect();
+        let arena = Arena::default();
+        let room = HeapRoom::new(&arena, None);
+        let result = Correlated::new(Recording::raw(&trace, &room).unwrap(), &[], &room, |_| {});
+        let expected = if is_refused { Err(Error::TooManyClocks(65_535)) } else { Ok(vcpus) };
+        assert_eq!(result.map(|correlated| correlated.summary().rewritten), expected);
+    }
+}
+
+#[test]
 fn real_kvm_reads_in_the_emulators_own_time() {
     for name in ["default", "user", "snapshot", "small-ring", "pipe"] {
         let Some((path, truth)) = kvm_emulated(name).zip(kvm_emulated(&format!("{name}.truth"))) else {

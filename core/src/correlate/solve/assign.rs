@@ -64,7 +64,8 @@ impl Rivals {
     /// Whether a stamp that fits as it stands, and fits no known clock, cannot be on one that is unknown.
     pub(super) fn rule_out_guest(self, frame: &Frame, table: &Table<'_>, stamp: &Stamp) -> bool {
         let shows_phase = stamp.phasing == Phasing::Shows;
-        let follows_host_pip = frame.sees_kernel && !stamp.saw(Seen::LAST_PIP_NON_ROOT);
+        // An overflow or a gap may hide an entry, which matters where guests' times lie near the host's.
+        let follows_host_pip = frame.sees_kernel && !stamp.saw(Seen::LAST_PIP_NON_ROOT) && !self.any_near;
         if !frame.saw_guest || shows_phase && (self.any_out_of_phase || frame.spoils_tmas || follows_host_pip)
         {
             return true;
@@ -82,7 +83,7 @@ impl Rivals {
             });
         }
         match frame.sure_vmcs(stamp) {
-            Some(_) if frame.sees_kernel => own.next().is_some(),
+            Some(_) if frame.sees_kernel => own.next().is_some() && !self.any_near,
             None if stamp.vmcs() == NO_VMCS => frame.sees_kernel,
             None if self.any_near => false,
             _ => own.any(|own| own.is_given() || own.spans(time)),
@@ -234,6 +235,10 @@ impl Judge<'_> {
         let frame = self.frame;
         // A TMA that shows no known phase may be a guest's, with a small offset.
         if frame.tma(stamp).is_some() && !stamp.shows_phase() {
+            return;
+        }
+        // It was not presumed the host's, so some guest could pass for the host. That clock may be yet to come.
+        if stamp.shows_phase() && frame.saw_guest && !self.rivals.any_near && !self.estimates {
             return;
         }
         if !frame.is_guessing && self.rivals.rule_out_guest(frame, table, stamp) {
