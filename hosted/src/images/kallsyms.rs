@@ -94,7 +94,7 @@ impl Kallsyms {
         let text = read_text(path)?;
         let (mut symbols, mut modules) = (Vec::with_capacity(text.len() / 40), Vec::<Vec<u8>>::new());
         let mut start = 0;
-        for end in memchr::memchr_iter(b'\n', &text).chain([text.len()]) {
+        for end in memchr::memchr2_iter(b'\n', b'\r', &text).chain([text.len()]) {
             let line = &text[std::mem::replace(&mut start, end + 1)..end];
             let Some((address, kind, name, module)) = parse_line(line) else { continue };
             let module = if module.is_empty() {
@@ -126,7 +126,8 @@ impl Kallsyms {
         if self.symbols.iter().all(|symbol| symbol.address == 0) {
             bail!("all its addresses are 0; copy /proc/kallsyms as root");
         }
-        let last_line = self.text.rsplit(|&byte| byte == b'\n').next().unwrap_or_default().trim_ascii();
+        let last_line =
+            self.text.rsplit(|byte| b"\r\n".contains(byte)).next().unwrap_or_default().trim_ascii();
         let ends_in_module = !self.modules.is_empty() && !last_line.is_empty() && !last_line.ends_with(b"]");
         ensure!(!ends_in_module, "it is cut short, inside a line");
         let has_start = self.address_of(b"_stext").is_some() || self.address_of(b"_text").is_some();
@@ -166,5 +167,5 @@ pub(super) fn read_modules(path: &Path) -> Result<Vec<(Vec<u8>, u64)>> {
         let address = words(line).find(|word| word.starts_with(b"0x") || word.starts_with(b"0X"))?;
         Some((words(line).next()?.to_vec(), hex_number(address)?))
     };
-    Ok(text.split(|&byte| byte == b'\n').filter_map(module).collect())
+    Ok(text.split(|byte| b"\r\n".contains(byte)).filter_map(module).collect())
 }

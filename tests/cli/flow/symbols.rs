@@ -108,6 +108,7 @@ fn kallsyms_is_read_as_people_save_it() {
     let utf16 = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let texts = [
         clean.replace('\n', "\r\n\r\n"),
+        clean.replace('\n', "\r"),
         clean.replace(' ', "\t").replace("ffff", "FFFF"),
         clean.replace('\t', "    "),
         format!("$ sudo cat /proc/kallsyms\n{clean}"),
