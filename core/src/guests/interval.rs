@@ -48,7 +48,7 @@ impl Interval {
 /// Those of `items` that touch `wanted`. The items are in order, and do not overlap.
 pub(super) fn touching<T>(items: &[T], wanted: Interval, time: impl Fn(&T) -> Interval) -> &[T] {
     let later = items.get(items.partition_point(|item| time(item).end < wanted.start)..).unwrap_or_default();
-    later.get(..later.partition_point(|item| time(item).start <= wanted.end)).unwrap_or_default()
+    super::ordered::leading(later, |item| time(item).start <= wanted.end)
 }
 
 /// Joins those that touch, of intervals in order of their starts.

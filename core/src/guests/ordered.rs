@@ -96,3 +96,13 @@ pub(super) fn with_key<T, K: Ord>(items: &[T], wanted: K, key: impl Fn(&T) -> K)
     let later = items.get(items.partition_point(|item| key(item) < wanted)..).unwrap_or_default();
     later.get(..later.partition_point(|item| key(item) == wanted)).unwrap_or_default()
 }
+
+/// The items before the first that fails `test`, after which all fail. It is quick where they are few.
+pub(super) fn leading<T>(items: &[T], test: impl Fn(&T) -> bool) -> &[T] {
+    let mut reach = 1_usize;
+    while items.get(reach).is_some_and(&test) {
+        reach = reach.saturating_mul(4);
+    }
+    let near = items.get(..reach).unwrap_or(items);
+    near.get(..near.partition_point(test)).unwrap_or_default()
+}

@@ -2,7 +2,7 @@
 
 use super::facts::Turn;
 use super::interval::{Interval, touching};
-use super::ordered::with_key;
+use super::ordered::{leading, with_key};
 use crate::perf_data::Task;
 use crate::recording::Owner;
 
@@ -75,7 +75,9 @@ impl<'a> Schedule<'a> {
 
     /// The turns on one CPU that touch an interval.
     pub fn turns_on(&self, owner: Owner, time: Interval) -> &'a [Turn] {
-        touching(with_key(self.turns, owner, |turn| turn.owner), time, |turn| turn.time)
+        let first = self.turns.partition_point(|turn| (turn.owner, turn.time.end) < (owner, time.start));
+        let later = self.turns.get(first..).unwrap_or_default();
+        leading(later, |turn| turn.owner == owner && turn.time.start <= time.end)
     }
 
     /// The thread that made a queue's trace at this time.
