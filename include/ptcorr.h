@@ -292,7 +292,7 @@ typedef struct ptcorr_config {
      */
     uint16_t max_non_turbo_ratio;
     /**
-     * For `ptcorr_batch_run`: room for so many pairs of a vCPU and a clock that it has. The default is 1024.
+     * For `ptcorr_batch_run`: how many distinct guest clocks to make room for. The default is 1024.
      */
     uint32_t max_clocks;
     /**

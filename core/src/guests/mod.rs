@@ -16,6 +16,7 @@ mod machines;
 mod mark;
 mod model;
 mod ordered;
+mod record_counts;
 mod recorded_clocks;
 mod roster;
 mod sample;

@@ -6,8 +6,9 @@
 use super::decode::owner_of;
 use super::interval::Interval;
 use super::ordered::with_key;
+use super::record_counts::RecordCounts;
 use super::schedule::{Schedule, ThreadChange};
-use super::sideband::{RecordCounts, Sideband, SidebandRequest};
+use super::sideband::{Sideband, SidebandRequest};
 use crate::clock::ticks_between;
 use crate::correlate::{Buffer, Certainty, DISTINCTIVE, GivenOffset, GuestClock, Solution, Stretch};
 use crate::packet::NO_VMCS;

@@ -3,17 +3,17 @@
 use super::error::{GuestsError, MAX_VCPUS, MAX_VM_EVENTS};
 use super::facts::Turn;
 use super::interval::{Interval, unite};
-use super::ordered::{SmallMap, bytes_to_sort, merge_sort};
-use super::sample::{KvmSample, OpenExit, Said, link_details};
+use super::ordered::{SmallMap, merge_sort};
+use super::sample::{KvmSample, Said, link_details};
 use super::schedule::{RecordLoss, Schedule, ThreadChange, ThreadNote};
 use super::turns::{Occupancy, Settled};
-use crate::perf_data::{Attr, AttrFlags, Body, File, RecordKind, Task, TimeConv};
+use crate::perf_data::{Attr, AttrFlags, Body, RecordKind, Task, TimeConv};
 use crate::recording::{Entry, Owner, Recording};
-use crate::room::{List, NoRoom, Room, bytes_for};
+use crate::room::{List, NoRoom, Room};
 use crate::tracepoint::{Formats, Tracepoint, TracepointKind};
 
 /// The most CPUs, or threads that perf followed, whose switches are read.
-const MAX_OWNERS: usize = 1 << 14;
+pub(super) const MAX_OWNERS: usize = 1 << 14;
 
 /// With more samples than this, space for all the rest is taken at once.
 const FEW_SAMPLES: usize = 1 << 14;
@@ -66,14 +66,14 @@ struct SidebandPass<'a, 'r, R> {
     samples: List<'a, KvmSample>,
 }
 
-fn is_read(kind: RecordKind) -> bool {
+pub(super) fn is_read(kind: RecordKind) -> bool {
     use RecordKind as K;
     matches!(kind, K::SAMPLE | K::SWITCH | K::SWITCH_CPU_WIDE | K::ITRACE_START | K::LOST | K::LOST_SAMPLES)
         || is_note(kind)
 }
 
 /// As with `perf record --overwrite`. The switches of such an event are not used.
-fn is_newest_first(attr: &Attr) -> bool {
+pub(super) fn is_newest_first(attr: &Attr) -> bool {
     attr.flags.contains(AttrFlags::WRITE_BACKWARD)
 }
 
@@ -82,81 +82,8 @@ fn is_merged_in(recording: &Recording<'_>, entry: &Entry<'_>) -> bool {
     entry.record.mode().is_guest() && recording.indexed(entry).is_some_and(|event| event.guest.is_some())
 }
 
-fn is_note(kind: RecordKind) -> bool {
+pub(super) fn is_note(kind: RecordKind) -> bool {
     matches!(kind, RecordKind::COMM | RecordKind::FORK | RecordKind::EXIT | RecordKind::ITRACE_START)
-}
-
-/// How many records of the kinds that take space a recording has.
-#[derive(Clone, Copy, Default)]
-pub(super) struct RecordCounts {
-    pub(super) samples: usize,
-    /// At least as many as its turns.
-    pub(super) switches: usize,
-    pub(super) notes: usize,
-    records: usize,
-}
-
-impl RecordCounts {
-    pub(super) fn of(recording: &Recording<'_>) -> Self {
-        let formats = recording.data.as_ref().map(|data| Formats::of(&data.header)).unwrap_or_default();
-        let mut counts = Self::default();
-        for entry in recording.sideband(is_read) {
-            let is_sample = entry.record.kind() == RecordKind::SAMPLE;
-            let kind = entry.event.and_then(|(_, attr)| formats.kind_of(attr));
-            match kind.filter(|_| is_sample) {
-                Some(TracepointKind::SchedSwitch) => counts.switches += 1,
-                Some(_) => counts.samples += 1,
-                None => counts.switches += usize::from(!is_sample),
-            }
-            // Each copy of an overwritten ring is a loss.
-            counts.switches +=
-                usize::from(is_sample && entry.event.is_some_and(|(_, attr)| is_newest_first(attr)));
-            counts.records += 1;
-            counts.notes += usize::from(is_note(entry.record.kind()));
-        }
-        counts
-    }
-
-    pub(super) const fn without_samples(self) -> Self {
-        Self { samples: 0, ..self }
-    }
-
-    /// The most bytes of a fixed room that [`Sideband::read`] takes.
-    pub(super) fn bytes(self, recording: &Recording<'_>) -> usize {
-        self.bytes_with(recording.data.as_ref().map_or(0, |data| data.attrs.len()))
-    }
-
-    /// The same for a request of turns only, before there is room to open the recording.
-    pub(super) fn bytes_for_turns(header: &File<'_>) -> usize {
-        let samples_count = Formats::of(header).has(TracepointKind::SchedSwitch)
-            || header.events().any(|event| event.attr.flags.contains(AttrFlags::WRITE_BACKWARD));
-        let mut counts = Self::default();
-        for kind in header.records().map_while(Result::ok).map(|record| record.kind()) {
-            counts.records += usize::from(is_read(kind));
-            counts.switches += usize::from(is_read(kind) && (samples_count || kind != RecordKind::SAMPLE));
-            counts.notes += usize::from(is_note(kind));
-        }
-        counts.bytes_with(header.events().count())
-    }
-
-    fn bytes_with(self, events: usize) -> usize {
-        let Self { samples, switches, notes, .. } = self;
-        let threads = samples.min(MAX_VCPUS);
-        let bytes = [
-            bytes_for::<Option<TracepointKind>>(events),
-            List::<(Owner, Occupancy)>::bytes_for(self.records.min(MAX_OWNERS)),
-            bytes_for::<Owner>(self.records.min(MAX_OWNERS)),
-            List::<(Task, Option<u32>)>::bytes_for(threads),
-            List::<(u32, OpenExit)>::bytes_for(threads),
-            bytes_to_sort::<Turn>(switches),
-            bytes_to_sort::<RecordLoss>(switches),
-            bytes_to_sort::<Interval>(switches),
-            bytes_to_sort::<ThreadNote<'_>>(notes),
-            bytes_to_sort::<(u32, u64)>(samples),
-            bytes_to_sort::<KvmSample>(samples),
-        ];
-        bytes.into_iter().fold(0, usize::saturating_add)
-    }
 }
 
 impl<'a> Sideband<'a> {

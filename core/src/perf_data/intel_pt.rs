@@ -1,8 +1,7 @@
 //! How Intel PT was set up.
 
-use super::attr::AttrFlags;
+use super::attr::{AttrFlags, Event};
 use super::bytes::{Cursor, Words, until_nul};
-use super::file::Events;
 use super::time::TimeConv;
 
 // Indices into the record's words. Old writers stop before MTC_MASK, NON_TURBO_RATIO or FILTER_LENGTH.
@@ -98,7 +97,7 @@ impl<'a> PtInfo<'a> {
     }
 
     /// The configuration, given the recording's events; `None` if none of them is Intel PT.
-    pub fn config(&self, mut events: Events<'_>) -> Option<PtConfig> {
+    pub fn config<'e>(&self, mut events: impl Iterator<Item = Event<'e>>) -> Option<PtConfig> {
         let attr = events.find(|event| u64::from(event.attr.pmu_type) == self.word(PMU_TYPE))?.attr;
         let any = |mask| attr.config & mask != 0;
         let field = |mask: u64| (attr.config & mask).wrapping_shr(mask.trailing_zeros()) as u8 & 0xf;

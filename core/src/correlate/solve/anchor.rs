@@ -1,7 +1,7 @@
 //! Step 2: which stamps are the host's, and which are surely a guest's.
 
-use super::stamp::{NONE, OPEN, Phasing, Stamp, Verdict, queues, runs};
-use super::survey::{DISTINCTIVE, FAR, Frame, says_host};
+use super::stamp::{NONE, OPEN, Phasing, Stamp, Verdict, queues, runs, says_host};
+use super::survey::{DISTINCTIVE, FAR, Frame};
 use super::table::Table;
 use super::{bound, phase};
 use crate::correlate::evidence::{ORDER_SLACK, Seen};

@@ -2,8 +2,8 @@
 
 use super::clock::{Basis, ClockRange, KnownClock, Line, Point};
 use super::rate;
-use super::stamp::{NONE, OPEN, Phasing, Stamp, Verdict};
-use super::survey::Frame;
+use super::stamp::{NONE, OPEN, Phasing, Stamp};
+use super::survey::{Frame, has_only_bounds};
 use super::table::Table;
 use crate::clock::ticks_between;
 use crate::correlate::crystal::Phase;
@@ -191,12 +191,6 @@ fn point_on(frame: &Frame, line: Line, stamp: &Stamp) -> Option<Point> {
     let tma = Some((frame.crystal?, Phase::of(bound, tma), tma));
     let time = Allowed { earliest: stamp.earliest(), latest: stamp.latest(), tma }.fit(time, error)?;
     Some(Point { time, value: stamp.value() })
-}
-
-/// Whether only its bounds say anything of a guest's stamp, and no clock has it yet.
-pub(super) fn has_only_bounds(frame: &Frame, stamp: &Stamp) -> bool {
-    let has_bounds = || stamp.is_bounded() && stamp.earliest() <= stamp.latest();
-    stamp.verdict == Verdict::Guest && !frame.tmas_work && frame.tma(stamp).is_none() && has_bounds()
 }
 
 /// Cuts each vCPU's TSCs into stretches that one offset, or else one rate, explains.

@@ -3,9 +3,8 @@
 use core::num::NonZeroU128;
 
 use super::clock::{Basis, ClockRange};
-use super::learn::has_only_bounds;
 use super::stamp::Stamp;
-use super::survey::Frame;
+use super::survey::{Frame, has_only_bounds};
 use super::table::Table;
 use crate::clock::ticks_between;
 use crate::correlate::GuestClock;

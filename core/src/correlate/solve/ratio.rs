@@ -1,7 +1,6 @@
 //! The TSC:CTC ratio, as the host's own stamps show it.
 
-use super::stamp::Stamp;
-use super::survey::says_host;
+use super::stamp::{Stamp, says_host};
 use crate::clock::{Ratio, Timing, Tma, ticks_between};
 use crate::correlate::crystal::{Crystal, Phase};
 use crate::correlate::evidence::Seen;

@@ -265,3 +265,10 @@ pub(super) fn runs(
         Some(run)
     })
 }
+
+/// Whether a stamp's own packets say that the host made it.
+pub(super) fn says_host(stamp: &Stamp) -> bool {
+    // Outside PSB+, a VMCS may have been loaded unseen.
+    let has_no_vmcs = stamp.saw(Seen::IN_PSB) && stamp.vmcs() == NO_VMCS;
+    stamp.saw(Seen::ROOT) || has_no_vmcs && !stamp.saw(Seen::NON_ROOT | Seen::SPOILED_TMA)
+}

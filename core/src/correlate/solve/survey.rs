@@ -1,7 +1,7 @@
 //! Step 1: what holds for the whole recording.
 
 use super::ratio;
-use super::stamp::{OPEN, Stamp, Verdict};
+use super::stamp::{OPEN, Stamp, Verdict, says_host};
 use crate::clock::{Ratio, Timing, Tma, ticks_between};
 use crate::correlate::Config;
 use crate::correlate::crystal::{Crystal, Phase};
@@ -115,13 +115,6 @@ impl Frame {
     }
 }
 
-/// Whether a stamp's own packets say that the host made it.
-pub(super) fn says_host(stamp: &Stamp) -> bool {
-    // Outside PSB+, a VMCS may have been loaded unseen.
-    let has_no_vmcs = stamp.saw(Seen::IN_PSB) && stamp.vmcs() == NO_VMCS;
-    stamp.saw(Seen::ROOT) || has_no_vmcs && !stamp.saw(Seen::NON_ROOT | Seen::SPOILED_TMA)
-}
-
 pub(super) fn survey(config: &Config, stamps: &mut [Stamp]) -> Frame {
     let (mut all, mut vmcs, mut saw_vmcs) = (Seen::empty(), NO_VMCS, false);
     let (mut spoiled, mut sound) = (0_u64, 0_u64);
@@ -206,4 +199,10 @@ fn check_range(frame: &mut Frame, stamps: &[Stamp]) {
         frame.start = -OPEN;
     }
     frame.has_references &= late <= hosts / 2;
+}
+
+/// Whether only its bounds say anything of a guest's stamp, and no clock has it yet.
+pub(super) fn has_only_bounds(frame: &Frame, stamp: &Stamp) -> bool {
+    let has_bounds = || stamp.is_bounded() && stamp.earliest() <= stamp.latest();
+    stamp.verdict == Verdict::Guest && !frame.tmas_work && frame.tma(stamp).is_none() && has_bounds()
 }

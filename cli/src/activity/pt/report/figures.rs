@@ -8,6 +8,7 @@ use ptcorr_hosted::text::Hex;
 use serde::Serialize;
 
 use super::exit_tally::{Cost, ExitGroup, Site, ranked};
+use super::site::{SiteReport, access_name};
 use super::stalls::{LongExit, StallReport};
 use super::tallies::Tallies;
 use crate::activity::distribution::Quantiles;
@@ -79,19 +80,6 @@ pub(super) struct AccessReport {
     pub(super) site: SiteReport,
     #[serde(flatten)]
     pub(super) exits: ExitFigures,
-}
-
-#[derive(Clone, Default, Serialize)]
-pub(super) struct SiteReport {
-    guest_ip: Option<Hex>,
-    guest_symbol: Option<String>,
-}
-
-impl SiteReport {
-    /// The symbol, or else the address.
-    pub(super) fn text(&self) -> Option<String> {
-        self.guest_symbol.clone().or_else(|| self.guest_ip.map(|ip| ip.to_string()))
-    }
 }
 
 #[derive(Serialize)]
@@ -258,18 +246,6 @@ impl Tallies<'_> {
         self.site(vcpus[0], sites.iter().min_by_key(|(_, cost)| Reverse(cost.exits)).map(|(site, _)| *site))
     }
 
-    pub(super) fn site(&self, vcpu: usize, site: Option<Site>) -> SiteReport {
-        let guests = &self.source.guests;
-        let pid = guests.vms()[guests.vcpus()[vcpu].vm].pid;
-        let symbol = site
-            .filter(|site| !site.is_nested)
-            .and_then(|site| self.source.symbols.guest(pid, site.ip, None));
-        SiteReport {
-            guest_ip: site.map(|site| Hex(site.ip)),
-            guest_symbol: symbol.map(|symbol| symbol.to_string()),
-        }
-    }
-
     fn guest_ips(&self, vcpus: &[usize]) -> Vec<GuestIp> {
         let mut sites = self.site_costs(vcpus, |_| true);
         sites.sort_by_key(|&(site, cost)| (Reverse(cost.exits), site));
@@ -284,10 +260,3 @@ impl Tallies<'_> {
 
 /// No hardware has this many exit reasons. A damaged recording could have one for each exit.
 const MAX_REASONS: usize = 256;
-
-pub(in crate::activity::pt) fn access_name(access: Access) -> String {
-    match access.name() {
-        Some(name) => format!("{access} ({})", name.to_string_lossy()),
-        None => access.to_string(),
-    }
-}

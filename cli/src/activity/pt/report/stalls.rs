@@ -8,7 +8,7 @@ use ptcorr_hosted::text::Hex;
 use serde::Serialize;
 
 use super::exit_tally::Site;
-use super::figures::{SiteReport, access_name};
+use super::site::{SiteReport, access_name};
 use super::tallies::Tallies;
 use super::time_tally::Stall;
 use super::visibility::Timekeeper;

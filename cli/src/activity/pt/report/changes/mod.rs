@@ -14,7 +14,7 @@ use serde::Serialize;
 pub(super) use self::amounts::{Amount, ChangeKind};
 use self::amounts::{Topic, host_amounts, running, vm_amounts};
 use self::twins::twins;
-use super::figures::{SiteReport, access_name};
+use super::site::{SiteReport, access_name};
 use super::tallies::Tallies;
 use crate::activity::pt::holders::{Holder, short_title};
 

@@ -1,0 +1,87 @@
+//! How much room the pass over the records takes.
+
+use super::error::MAX_VCPUS;
+use super::facts::Turn;
+use super::interval::Interval;
+use super::ordered::bytes_to_sort;
+use super::sample::{KvmSample, OpenExit};
+use super::schedule::{RecordLoss, ThreadNote};
+use super::sideband::{MAX_OWNERS, is_newest_first, is_note, is_read};
+use super::turns::Occupancy;
+use crate::perf_data::{AttrFlags, File, RecordKind, Task};
+use crate::recording::{Owner, Recording};
+use crate::room::{List, bytes_for};
+use crate::tracepoint::{Formats, TracepointKind};
+
+/// How many records of the kinds that take space a recording has.
+#[derive(Clone, Copy, Default)]
+pub(super) struct RecordCounts {
+    pub(super) samples: usize,
+    /// At least as many as its turns.
+    pub(super) switches: usize,
+    pub(super) notes: usize,
+    records: usize,
+}
+
+impl RecordCounts {
+    pub(super) fn of(recording: &Recording<'_>) -> Self {
+        let formats = recording.data.as_ref().map(|data| Formats::of(&data.header)).unwrap_or_default();
+        let mut counts = Self::default();
+        for entry in recording.sideband(is_read) {
+            let is_sample = entry.record.kind() == RecordKind::SAMPLE;
+            let kind = entry.event.and_then(|(_, attr)| formats.kind_of(attr));
+            match kind.filter(|_| is_sample) {
+                Some(TracepointKind::SchedSwitch) => counts.switches += 1,
+                Some(_) => counts.samples += 1,
+                None => counts.switches += usize::from(!is_sample),
+            }
+            // Each copy of an overwritten ring is a loss.
+            counts.switches +=
+                usize::from(is_sample && entry.event.is_some_and(|(_, attr)| is_newest_first(attr)));
+            counts.records += 1;
+            counts.notes += usize::from(is_note(entry.record.kind()));
+        }
+        counts
+    }
+
+    pub(super) const fn without_samples(self) -> Self {
+        Self { samples: 0, ..self }
+    }
+
+    /// The most bytes of a fixed room that `Sideband::read` takes.
+    pub(super) fn bytes(self, recording: &Recording<'_>) -> usize {
+        self.bytes_with(recording.data.as_ref().map_or(0, |data| data.attrs.len()))
+    }
+
+    /// The same for a request of turns only, before there is room to open the recording.
+    pub(super) fn bytes_for_turns(header: &File<'_>) -> usize {
+        let samples_count = Formats::of(header).has(TracepointKind::SchedSwitch)
+            || header.events().any(|event| event.attr.flags.contains(AttrFlags::WRITE_BACKWARD));
+        let mut counts = Self::default();
+        for kind in header.records().map_while(Result::ok).map(|record| record.kind()) {
+            counts.records += usize::from(is_read(kind));
+            counts.switches += usize::from(is_read(kind) && (samples_count || kind != RecordKind::SAMPLE));
+            counts.notes += usize::from(is_note(kind));
+        }
+        counts.bytes_with(header.events().count())
+    }
+
+    fn bytes_with(self, events: usize) -> usize {
+        let Self { samples, switches, notes, .. } = self;
+        let threads = samples.min(MAX_VCPUS);
+        let bytes = [
+            bytes_for::<Option<TracepointKind>>(events),
+            List::<(Owner, Occupancy)>::bytes_for(self.records.min(MAX_OWNERS)),
+            bytes_for::<Owner>(self.records.min(MAX_OWNERS)),
+            List::<(Task, Option<u32>)>::bytes_for(threads),
+            List::<(u32, OpenExit)>::bytes_for(threads),
+            bytes_to_sort::<Turn>(switches),
+            bytes_to_sort::<RecordLoss>(switches),
+            bytes_to_sort::<Interval>(switches),
+            bytes_to_sort::<ThreadNote<'_>>(notes),
+            bytes_to_sort::<(u32, u64)>(samples),
+            bytes_to_sort::<KvmSample>(samples),
+        ];
+        bytes.into_iter().fold(0, usize::saturating_add)
+    }
+}
