@@ -93,6 +93,8 @@ pub struct PerfData<'a> {
     pub attrs: &'a [Attr],
     /// Each event ID with its index in `attrs`, sorted.
     ids: &'a [(u64, u32)],
+    /// By [`hint_slot`], an index into `ids` that spares most records the search.
+    hints: &'a [u32],
     sections: &'a [Section<'a>],
 }
 
@@ -113,13 +115,20 @@ impl<'a> PerfData<'a> {
             header.events().zip(0..u32::MAX).flat_map(|(event, index)| event.ids.map(move |id| (id, index)));
         let ids = room.lend_with(id_count, |_| ids.next().unwrap_or_default())?;
         sort_by_key(ids, |id| *id);
-        Ok(Self { header, attrs, ids, sections })
+        let hints = room.lend(hint_count(id_count), 0)?;
+        for (&(id, _), index) in ids.iter().zip(0..u32::MAX) {
+            hints.get_mut(hint_slot(id, hints.len())).into_iter().for_each(|hint| *hint = index);
+        }
+        Ok(Self { header, attrs, ids, hints, sections })
     }
 
     /// The most room that [`parse`](Self::parse) takes.
     pub(super) fn bytes_for(header: &File<'_>) -> usize {
         let (events, ids) = count_events(header);
-        bytes_for::<Section<'_>>(1) + bytes_for::<Attr>(events) + bytes_for::<(u64, u32)>(ids)
+        bytes_for::<Section<'_>>(1)
+            + bytes_for::<Attr>(events)
+            + bytes_for::<(u64, u32)>(ids)
+            + bytes_for::<u32>(hint_count(ids))
     }
 
     /// The text of a feature section.
@@ -215,9 +224,12 @@ impl<'a> PerfData<'a> {
         let first = self.attrs.first().filter(|_| record.kind().is_kernel())?;
         match record.event_id(first) {
             Some(id) if self.attrs.len() > 1 => {
-                // The kernel counts IDs up, so the search is seldom needed.
                 let is_it = |found: &&(u64, u32)| found.0 == id;
-                let guess = self.ids.get(id.wrapping_sub(self.ids.first()?.0) as usize).filter(is_it);
+                let guess = self
+                    .hints
+                    .get(hint_slot(id, self.hints.len()))
+                    .and_then(|hint| self.ids.get(*hint as usize))
+                    .filter(is_it);
                 let search = || self.ids.get(self.ids.partition_point(|&(own, _)| own < id)).filter(is_it);
                 guess.or_else(search).map(|&(_, index)| index as usize)
             }
@@ -251,6 +263,18 @@ impl<'a, W: Fn(RecordKind) -> bool> Iterator for Entries<'_, 'a, W> {
             self.current = Some((section, self.data.records_in(section)));
         }
     }
+}
+
+/// A power of two, with few IDs for each.
+fn hint_count(ids: usize) -> usize {
+    const MOST: usize = 1 << 16;
+    ids.saturating_mul(8).min(MOST).next_power_of_two()
+}
+
+#[inline(always)]
+fn hint_slot(id: u64, count: usize) -> usize {
+    const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
+    (id.wrapping_mul(SPREAD) >> 48) as usize & count.wrapping_sub(1)
 }
 
 /// The number of events, and of their IDs.
