@@ -161,12 +161,15 @@ pub(super) type ClockKey = (u64, u64);
 
 /// A stretch's clock, if sharing it makes two vCPUs one VM.
 ///
-/// Many VMs have an offset of about 0, and one choice within bounds serves all that it fits. Those count only for want
-/// of threads. A clock that the trace does not prove never counts.
+/// Many VMs have an offset of 0, one choice within bounds serves all that it fits, and so may a small offset that no
+/// TMA checks. Those count only for want of threads. A clock that the trace does not prove never counts.
 pub(super) fn own_clock(stretch: &Stretch, knows_threads: bool) -> Option<ClockKey> {
     let clock = stretch.clock.filter(|_| stretch.certainty != Certainty::Estimated)?;
-    let is_telling =
-        ticks_between(0, clock.offset()).abs() > DISTINCTIVE && stretch.certainty != Certainty::Bounded;
+    let is_telling = match stretch.certainty {
+        Certainty::Bounded => false,
+        Certainty::Given => ticks_between(0, clock.offset()).abs() > DISTINCTIVE,
+        _ => clock.offset() != 0,
+    };
     (is_telling || !knows_threads).then(|| (clock.offset(), clock.multiplier()))
 }
 
