@@ -230,6 +230,10 @@ impl FlowDecoder {
         }
         self.walker.offset = self.stream.decoded();
         self.is_synchronised = true;
+        // As in `linked`, no later time is before that of a branch's packet, even if it gives no record.
+        if matches!(step, Step::Outcomes { .. } | Step::Target(_)) {
+            self.walker.clock.tell();
+        }
         if !self.walker.clock.on_step(&mut self.stream, step)
             && let Some(goal) = self.goal_of(reader, offset, step)
         {

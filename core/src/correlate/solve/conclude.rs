@@ -7,7 +7,7 @@ use super::phase::PhaseCursor;
 use super::solution::{Outcome, Summary, new_timestamp};
 use super::stamp::{Mend, NONE, Stamp, Verdict, queues};
 use super::stretch::Stretch;
-use super::survey::{DISTINCTIVE, FAR, Frame};
+use super::survey::{DISTINCTIVE, FAR, Frame, SPOILED_FOR_EACH_SOUND};
 use super::table::{Claim, ClockSlot, Grade, Table, Tally, VcpuClock};
 use crate::correlate::crystal::Phase;
 use crate::correlate::evidence::Seen;
@@ -33,11 +33,12 @@ pub(super) fn conclude(
         ..Summary::default()
     };
     let (rivals, mut unlisted, mut misses_tma) = (Rivals::of(frame, table), [Tally::EMPTY; 3], false);
+    let spoils_all = frame.spoils_tmas && are_sound_tmas_flukes(stamps);
     for queue in queues(stamps) {
         let mut cursor = PhaseCursor::new(frame, queue.iter());
         for stamp in queue.iter_mut().filter(|stamp| !stamp.is_mark()) {
             let phase = cursor.at(frame, stamp).filter(|_| stamp.has_sure_phase());
-            finish(frame, table, rivals, stamp, phase);
+            finish(frame, table, rivals, stamp, phase, spoils_all);
             count(&mut summary, frame, stamp);
             misses_tma |= !stamp.has_any_tma() && stamp.saw(Seen::IN_PSB) && config.has_tma;
             if stamp.is_unsolved() || stamp.is_guests() || stamp.verdict == Verdict::Assumed {
@@ -76,6 +77,18 @@ pub(super) fn conclude(
     outcome
 }
 
+/// Whether so few of the guests' TMAs look sound that they do so by chance. Mending one that is sound would
+/// overwrite the packet after it, and with no PIP the survey could not count them.
+fn are_sound_tmas_flukes(stamps: &[Stamp]) -> bool {
+    let count = |kind| {
+        stamps
+            .iter()
+            .filter(|stamp| stamp.is_guests() && stamp.has_any_tma() && stamp.saw(Seen::SPOILED_TMA) == kind)
+            .count() as u64
+    };
+    count(false) <= count(true) / SPOILED_FOR_EACH_SOUND
+}
+
 /// Where the host's stamps lie on one side of a step back, it shows only in a guest's: several TSCs in a row
 /// are on a known clock by their TMAs, and yet outside their bounds.
 fn count_steps_in_guests(frame: &Frame, table: &Table<'_>, stamps: &mut [Stamp]) -> u64 {
@@ -101,7 +114,14 @@ fn count_steps_in_guests(frame: &Frame, table: &Table<'_>, stamps: &mut [Stamp])
 }
 
 #[inline]
-fn finish(frame: &Frame, table: &Table<'_>, rivals: Rivals, stamp: &mut Stamp, phase: Option<Phase>) {
+fn finish(
+    frame: &Frame,
+    table: &Table<'_>,
+    rivals: Rivals,
+    stamp: &mut Stamp,
+    phase: Option<Phase>,
+    spoils_all: bool,
+) {
     if stamp.verdict == Verdict::PresumedHost && !rivals.rule_out_guest(frame, table, stamp) {
         stamp.verdict = Verdict::Assumed;
     }
@@ -115,8 +135,7 @@ fn finish(frame: &Frame, table: &Table<'_>, rivals: Rivals, stamp: &mut Stamp, p
         // TMAs may differ by a tick. One offset for all keeps the time inside the guest exact.
         stamp.decide(stamp.verdict, time);
     }
-    let is_spoiled =
-        stamp.is_guests() && (stamp.saw(Seen::SPOILED_TMA) || frame.spoils_tmas && stamp.has_any_tma());
+    let is_spoiled = stamp.is_guests() && (stamp.saw(Seen::SPOILED_TMA) || spoils_all && stamp.has_any_tma());
     let true_tma = || frame.crystal?.tma_at(phase?, stamp.time().filter(|_| unscaled.is_some())?);
     let mend = if is_spoiled { true_tma().map_or(Mend::Pads, Mend::Tma) } else { Mend::None };
     stamp.set_mend(mend);

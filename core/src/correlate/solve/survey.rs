@@ -21,7 +21,7 @@ pub(crate) const DISTINCTIVE: i64 = 1 << 32;
 const EARLY_START: i64 = 1 << 36;
 
 /// Erratum SKZ84 leaves one TMA in 32768 looking sound. With more than one in this many, they are sound.
-const SPOILED_FOR_EACH_SOUND: u64 = 16;
+pub(super) const SPOILED_FOR_EACH_SOUND: u64 = 16;
 
 #[derive(Clone, Copy)]
 pub(super) struct Frame {
