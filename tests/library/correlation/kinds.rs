@@ -1,5 +1,6 @@
 //! Each kind of trace by itself.
 
+use ptcorr_core::clock::Ratio;
 use ptcorr_core::correlate::{Buffer, Certainty, ClockSlot, Config, Stamp, correlate};
 use ptcorr_core::packet::Packet;
 use ptcorr_tests::ip;
@@ -223,4 +224,25 @@ fn too_few_stamps_is_an_error_that_says_how_many_are_needed() {
     };
     let needed = run(3).unwrap().needed;
     assert!(run(needed - 1).is_some() && run(needed).is_none());
+}
+
+#[test]
+fn two_spoiled_tmas_do_not_condemn_the_sound_ones_of_a_trace_with_no_pip() {
+    let stamp = |step: u64| {
+        let (time, offset) =
+            ((1 << 44) + 1000 * step, if matches!(step, 0 | 1 | 10 | 11) { 0 } else { 1 << 40 });
+        let tma = match step {
+            8 | 9 => Packet::SpoiledTma([0, 0, 1, 0, 0, 0]),
+            _ => Packet::Tma { ctc: (time / 100) as u16, fast_counter: (time % 100) as u16 },
+        };
+        let vmcs = if offset == 0 { Packet::Pad } else { Packet::Vmcs(7) };
+        [Packet::Psb, vmcs, Packet::Tsc(time + offset), tma, Packet::PsbEnd]
+    };
+    let trace: Vec<u8> = (0..12).flat_map(stamp).flat_map(|packet| packet.encode().to_vec()).collect();
+    let mut config = Config::default();
+    config.timing.tsc_ctc = Ratio::new(100, 1);
+    let (mut buffers, mut stamps, mut clocks) =
+        ([Buffer::new(&trace, 0)], [Stamp::EMPTY; 32], [ClockSlot::EMPTY; 32]);
+    let solution = correlate(&config, &[], &mut buffers, &mut stamps, &mut clocks, |_, _, _| {}).unwrap();
+    assert_eq!(solution.summary().mended_tmas, 2);
 }
