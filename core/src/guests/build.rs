@@ -9,7 +9,7 @@ use super::error::{GuestsError, MAX_VCPUS, NONE};
 use super::facts::{Basis, Unmatched};
 use super::identity::Sightings;
 use super::interval::Interval;
-use super::join::{ExitSample, join};
+use super::join::{bytes_to_join, join};
 use super::machines::{arrange, bytes_to_arrange};
 use super::mark::Mark;
 use super::model::Guests;
@@ -90,7 +90,7 @@ impl<'a> Guests<'a> {
             Roster::bytes_for(correlated),
             List::<Coverage>::bytes_for(marks),
             bytes_to_sort::<Interval>(marks.saturating_add(1)),
-            bytes_to_sort::<ExitSample>(records.samples),
+            bytes_to_join(marks, records.samples),
             bytes_for::<Option<Task>>(marks),
             bytes_to_deduce(vcpus),
             Sightings::bytes_for(events),

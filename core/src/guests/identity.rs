@@ -26,6 +26,8 @@ struct Sighting {
     stays: u64,
     /// From its first timed stay to its last.
     life: Option<Interval>,
+    /// A `kvm_exit` names its thread, so that rests on no time.
+    is_sampled: bool,
     /// It has asked to run a guest of its own.
     is_hypervisor: bool,
     /// Where it resumes after its thread has run another VMCS. A hypervisor always resumes at one address.
@@ -39,6 +41,7 @@ impl Sighting {
     const NEW: Self = Self {
         stays: 0,
         life: None,
+        is_sampled: false,
         is_hypervisor: false,
         return_ip: None,
         returns_anywhere: false,
@@ -98,6 +101,7 @@ impl<'a> Sightings<'a> {
             let has_crossed = last.replace(key).is_some_and(|last| last.1 == key.1 && last.0 != key.0);
             let Some(sighting) = map.entry(room, key, Sighting::NEW)? else { continue };
             sighting.stays += 1;
+            sighting.is_sampled |= stay.closing.sample != NONE;
             if let Some(time) = stay.chief.time() {
                 sighting.life =
                     Some(sighting.life.map_or(Interval::at(time), |life| life.hull(Interval::at(time))));
@@ -164,10 +168,16 @@ impl<'a> Sightings<'a> {
             (None, Some(_)) => true,
             (Some(task), Some(other_task)) => {
                 // A VM that replaces another, or a thread that takes a vCPU over, is seen more than once.
-                let is_fluke = seen.stays == 1 && schedule.has_switches();
+                let is_fluke = seen.stays == 1 && !seen.is_sampled && schedule.has_switches();
                 let held = if is_fluke { Some(schedule.life(other_task.tid)) } else { other.life };
-                let overlap = seen.life.zip(held).and_then(|(own, held)| own.clip(held));
-                other_task.tid != task.tid && other.stays > seen.stays && overlap.is_some()
+                // A coarse clock gives one thread's last stay the time of the next one's first.
+                let overlaps = |(own, held): (Interval, Interval)| match seen.is_sampled {
+                    true => own.start < held.end && held.start < own.end,
+                    false => own.clip(held).is_some(),
+                };
+                other_task.tid != task.tid
+                    && other.stays > seen.stays
+                    && seen.life.zip(held).is_some_and(overlaps)
             }
         };
         vmcs.is_none() || !rivals.any(overrules)
@@ -222,11 +232,13 @@ impl<'a> Sightings<'a> {
         for &((vmcs, task, _), Sighting { life, draft, .. }) in self.0.entries.iter() {
             if let Some(vmcs) = vmcs.filter(|_| draft != NONE) {
                 let reach = task.map_or(Interval::ALL, |task| schedule.life(task.tid));
-                let seen = life.unwrap_or(Interval::at(reach.start));
+                // Times run early, and estimates can be off either way.
+                let seen = life.and_then(|life| life.clip(reach)).unwrap_or(Interval::at(reach.start));
                 list.push(room, Tenure { vmcs, seen, reach, pid: task.map(|task| task.pid), draft })?;
             }
         }
-        Tenures::new(list, schedule, room)
+        let tids = self.0.entries.iter().filter_map(|((_, task, _), _)| Some((*task)?.tid));
+        Tenures::new(list, schedule, schedule.has_turnover(tids), room)
     }
 }
 

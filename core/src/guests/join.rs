@@ -2,12 +2,15 @@
 //!
 //! It fires on the same CPU, after the exit and before the next entry. The trace's times run early, so the
 //! two are matched by order within those bounds, and the guest's IP settles any doubt.
+//! Where samples are missing, [`forced_join`] takes over.
 
 use super::coverage::{Coverage, covering};
+use super::error::NONE;
 use super::facts::Unmatched;
+use super::forced_join::{self, Origin};
 use super::interval::Interval;
-use super::mark::{Mark, earliest, latest};
-use super::ordered::{merge_sort, with_key};
+use super::mark::{Has, Mark, earliest, latest};
+use super::ordered::{bytes_to_sort, leading, merge_sort, with_key};
 use super::sample::KvmSample;
 use super::schedule::Schedule;
 use crate::recording::Owner;
@@ -15,21 +18,26 @@ use crate::room::{List, NoRoom, Room};
 use crate::vmx::Kind;
 
 /// The ticks by which CYC packets and the rounding of perf's time can put an exit after its `kvm_exit`.
-const CLOCK_SLACK: u64 = 128;
+pub(super) const CLOCK_SLACK: u64 = 128;
 
-/// Where no later entry bounds it, `kvm_exit` is looked for until this many ticks after the exit.
+/// Unless the next entry follows with no gap, `kvm_exit` is looked for until this many ticks after the exit.
 const LONGEST_DELAY: u64 = 1 << 18;
 
 /// The most samples that one exit chooses among.
-const MAX_CANDIDATES: usize = 64;
+pub(super) const MAX_CANDIDATES: usize = 64;
 
 /// A `kvm_exit`.
 #[derive(Clone, Copy)]
 pub(super) struct ExitSample {
     owner: Owner,
-    time: u64,
-    ip: Option<u64>,
-    sample: u32,
+    pub(super) time: u64,
+    pub(super) ip: Option<u64>,
+    pub(super) sample: u32,
+}
+
+/// The most bytes of a fixed room that [`join`] takes.
+pub(super) const fn bytes_to_join(marks: usize, samples: usize) -> usize {
+    bytes_to_sort::<ExitSample>(samples).saturating_add(List::<Origin>::bytes_for(marks.saturating_add(1)))
 }
 
 /// Sets each exit's sample.
@@ -53,107 +61,96 @@ pub(super) fn join<'a>(
         }
     }
     merge_sort(&mut all, room, |candidate| candidate.owner)?;
-    let strays = |passed: &[ExitSample]| {
-        passed
-            .iter()
-            .filter(|stray| !covering(coverages, stray.owner, Interval::at(stray.time)).is_empty())
-            .count() as u64
-    };
-    let (mut unmatched, mut waiting, mut is_in_step) = (Unmatched::default(), None, false);
-    for index in 0..marks.len() {
-        let Some(mark) = marks.get(index) else { break };
-        let waiting_here =
-            waiting.get_or_insert_with(|| with_key(&all, mark.owner, |candidate| candidate.owner));
-        if mark.kind.is_none() {
-            unmatched.tracepoints += strays(waiting_here);
-            (waiting, is_in_step) = (None, false);
-        } else if mark.is_gap() {
-            is_in_step = false;
-        } else if mark.is(Kind::Exit) {
-            let bounds = bounds(marks, index);
-            let early = bounds
-                .map_or(0, |time| waiting_here.iter().take_while(|other| other.time < time.start).count());
-            unmatched.tracepoints += strays(waiting_here.split_off(..early).unwrap_or_default());
-            let chosen = bounds.and_then(|time| choose(marks, index, waiting_here, time.end, is_in_step));
-            // Its own may be among those lost, and this one that of an exit which the trace does not show.
-            let follows_loss = |at: &usize| {
-                let since = bounds.zip(waiting_here.get(*at));
-                since.is_some_and(|(time, own)| {
-                    schedule.has_loss(own.owner, Interval { end: own.time, ..time })
-                })
-            };
-            let chosen = chosen.filter(|at| !follows_loss(at) || next_entry_by(marks, index).is_some());
-            match chosen.and_then(|at| waiting_here.split_off(..at + 1)).zip(marks.get_mut(index)) {
-                Some(([passed @ .., chosen], mark)) => {
-                    unmatched.tracepoints += strays(passed);
-                    (mark.sample, is_in_step) = (chosen.sample, true);
-                }
-                _ => unmatched.exits += 1,
+    let own =
+        |queue: &[Mark]| queue.first().map_or(&[][..], |mark| with_key(&all, mark.owner, |it| it.owner));
+    let is_whole =
+        schedule.losses.is_empty() && queues_of(marks).all(|queue| join_in_order(queue, own(queue)));
+    let (mut unmatched, mut origins) = (Unmatched::default(), List::default());
+    for queue in queues_of(marks) {
+        let samples = own(queue);
+        if !is_whole {
+            queue.iter_mut().for_each(|mark| mark.sample = NONE);
+            forced_join::join_queue(queue, samples, &mut origins, room)?;
+        }
+        let exits = queue.iter().filter(|mark| mark.is(Kind::Exit));
+        unmatched.exits += exits.clone().filter(|exit| exit.sample == NONE).count() as u64;
+        let mut taken = exits.map(|exit| exit.sample).filter(|sample| *sample != NONE);
+        let mut next = taken.next();
+        for sample in samples {
+            if next == Some(sample.sample) {
+                next = taken.next();
+            } else if !covering(coverages, sample.owner, Interval::at(sample.time)).is_empty() {
+                unmatched.tracepoints += 1;
             }
         }
     }
     Ok(unmatched)
 }
 
-fn mark_after(marks: &[Mark], index: usize) -> Option<(usize, &Mark)> {
-    marks.iter().enumerate().skip(index + 1).find(|(_, mark)| !mark.is(Kind::VmcsLoad))
-}
-
-/// A time that the entry after an exit is surely before, if no gap lies between the two.
-pub(super) fn next_entry_by(marks: &[Mark], index: usize) -> Option<u64> {
-    let (next, _) = mark_after(marks, index).filter(|(_, mark)| mark.is(Kind::Entry))?;
-    latest(marks, next)
-}
-
-/// When the `kvm_exit` of an exit can have fired.
-fn bounds(marks: &[Mark], index: usize) -> Option<Interval> {
-    let time = marks.get(index)?.time()?;
-    let (after, by_entry) = (mark_after(marks, index)?.1, next_entry_by(marks, index));
-    let by_delay = || {
-        after
-            .time()
-            .unwrap_or(time)
-            .min(latest(marks, index).unwrap_or(u64::MAX))
-            .saturating_add(LONGEST_DELAY)
-    };
-    Some(Interval {
-        start: earliest(marks, index)?.saturating_sub(CLOCK_SLACK),
-        end: by_entry.map_or_else(by_delay, |bound| bound.saturating_sub(CLOCK_SLACK)),
+/// The marks of each queue, with its end.
+fn queues_of(mut rest: &mut [Mark]) -> impl Iterator<Item = &mut [Mark]> {
+    core::iter::from_fn(move || {
+        let end = rest.iter().position(|mark| mark.kind.is_none())?;
+        let (queue, later) = core::mem::take(&mut rest).split_at_mut_checked(end + 1)?;
+        rest = later;
+        Some(queue)
     })
 }
 
-/// The index of an exit's own among the samples that are not too early for it.
-fn choose(
-    marks: &[Mark],
-    index: usize,
-    waiting: &[ExitSample],
-    until: u64,
-    is_in_step: bool,
-) -> Option<usize> {
-    let count = waiting.iter().take(MAX_CANDIDATES).take_while(|other| other.time <= until).count();
-    let (exit, candidates) = (marks.get(index)?, waiting.get(..count)?);
-    let (first, has_ip_of) = (candidates.first()?, |other: &ExitSample, mark: &Mark| {
-        other.ip.is_some() && other.ip == mark.guest_ip()
-    });
+/// Joins a queue as if every exit had a sample. It gives up, and returns false, at one that shows otherwise.
+fn join_in_order(marks: &mut [Mark], samples: &[ExitSample]) -> bool {
+    let (mut waiting, mut is_in_step) = (samples, false);
+    for index in 0..marks.len() {
+        let Some(mark) = marks.get(index) else { break };
+        is_in_step &= !mark.is_gap();
+        let Some(time) = mark.is(Kind::Exit).then(|| bounds(marks, index)).flatten() else { continue };
+        waiting = waiting.get(leading(waiting, |other| other.time < time.start).len()..).unwrap_or_default();
+        let is_due = is_in_step || is_after_timing_in_guest(marks, index);
+        let chosen = choose(mark, waiting, time.end, is_due).and_then(|at| waiting.split_off(..at + 1));
+        match chosen.zip(marks.get_mut(index)) {
+            Some(([.., chosen], mark)) => (mark.sample, is_in_step) = (chosen.sample, true),
+            // perf starts and stops its events one by one, so the trace may reach beyond the samples.
+            _ if is_due && !waiting.is_empty() && waiting.len() < samples.len() => return false,
+            _ => {}
+        }
+    }
+    true
+}
+
+/// When the `kvm_exit` of an exit can have fired.
+pub(super) fn bounds(marks: &[Mark], index: usize) -> Option<Interval> {
+    let time = marks.get(index)?.time()?;
+    let later = marks.iter().enumerate().skip(index + 1).filter(|(_, mark)| !mark.is(Kind::VmcsLoad));
+    let (_, after) = later.clone().next()?;
+    let mut near = later.take(MAX_CANDIDATES).take_while(|(_, mark)| mark.kind.is_some());
+    let by_entry = near.find(|(_, mark)| mark.opens_stay()).and_then(|(entry, _)| latest(marks, entry));
+    let mut end = by_entry.map_or(u64::MAX, |bound| bound.saturating_sub(CLOCK_SLACK));
+    if by_entry.is_none() || !after.is(Kind::Entry) {
+        let about = if after.has.contains(Has::ESTIMATE) { u64::MAX } else { after.time().unwrap_or(time) };
+        end = end.min(about.min(latest(marks, index).unwrap_or(u64::MAX)).saturating_add(LONGEST_DELAY));
+    }
+    Some(Interval { start: earliest(marks, index)?.saturating_sub(CLOCK_SLACK), end })
+}
+
+/// Whether a timing packet in the guest puts the samples of all earlier exits before this one's time.
+fn is_after_timing_in_guest(marks: &[Mark], index: usize) -> bool {
+    let entry = marks.get(index.wrapping_sub(1)).filter(|mark| mark.opens_stay()).and_then(Mark::time);
+    entry.zip(marks.get(index).and_then(Mark::sure_time)).is_some_and(|(entry, exit)| entry < exit)
+}
+
+/// The index of an exit's own among the samples that are not too early for it. If it `is_due`, that is the first.
+fn choose(exit: &Mark, waiting: &[ExitSample], until: u64, is_due: bool) -> Option<usize> {
+    let candidates = waiting.iter().take(MAX_CANDIDATES).take_while(|other| other.time <= until);
+    if is_due {
+        return candidates.take(1).position(|first| may_be_same_ip(exit.guest_ip(), first.ip));
+    }
+    let is_short = candidates.clone().count() < MAX_CANDIDATES;
     let mut alike =
-        candidates.iter().enumerate().filter(|(_, other)| has_ip_of(other, exit)).map(|(at, _)| at);
-    // A timing packet in the guest puts the samples of all earlier exits before the exit's time.
-    let entry = marks.get(index.wrapping_sub(1)).filter(|mark| mark.opens_stay());
-    let is_first_due =
-        entry.and_then(Mark::time).zip(exit.sure_time()).is_some_and(|(entry, exit)| entry < exit);
-    if !(is_in_step || is_first_due) {
-        return alike.next().filter(|_| alike.next().is_none() && count < MAX_CANDIDATES);
-    }
-    if has_ip_of(first, exit) || first.ip.is_none() || exit.guest_ip().is_none() {
-        return Some(0);
-    }
-    let mut later = marks.iter().skip(index + 1).take(MAX_CANDIDATES).take_while(|mark| mark.kind.is_some());
-    let next_exit = later
-        .find(|mark| mark.is(Kind::Exit))
-        .filter(|next| next.ticks <= first.time.saturating_add(CLOCK_SLACK));
-    if next_exit.is_some_and(|next| has_ip_of(first, next)) {
-        return None;
-    }
-    // The tracepoint gives RIP and the trace may give a linear address, which differ outside 64-bit mode.
-    alike.next().or((is_first_due && count == 1).then_some(0))
+        candidates.enumerate().filter(|(_, other)| other.ip.is_some() && other.ip == exit.guest_ip());
+    alike.next().filter(|_| alike.next().is_none() && is_short).map(|(at, _)| at)
+}
+
+/// The tracepoint gives RIP and the trace may give a linear address, which differ only outside 64-bit mode.
+pub(super) fn may_be_same_ip(traced: Option<u64>, sampled: Option<u64>) -> bool {
+    traced.zip(sampled).is_none_or(|(traced, sampled)| traced == sampled || (traced | sampled) >> 32 == 0)
 }

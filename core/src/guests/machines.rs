@@ -80,11 +80,14 @@ fn number<'a>(
     by_vmcs.extend(room, roster.members())?;
     let first_stamp = |member: &Member| member.stretch.span.map_or(0, |(first, _)| first);
     merge_sort(&mut by_vmcs, room, |member| (member.stretch.vmcs, first_stamp(member)))?;
-    // A VMCS may have served several VMs. This is the last that began before the vCPU was last seen.
+    // A VMCS may have served several VMs. A thread's is the last that began before it was last seen.
     let member_of = |draft: &Draft<'_>| {
         let own = with_key(&by_vmcs, Some(draft.vcpu.vmcs.filter(|_| !draft.is_disputed)?), |member| {
             member.stretch.vmcs
         });
+        if draft.task.is_none() && own.iter().zip(own.iter().skip(1)).any(|(one, next)| one.vm != next.vm) {
+            return None;
+        }
         own.get(own.partition_point(|member| first_stamp(member) <= draft.life().end).saturating_sub(1))
     };
     let own_pid = |draft: &Draft<'_>| pid_of(draft.task?);

@@ -153,8 +153,9 @@ const BOUND_REACH: usize = 256;
 
 /// A time that the mark with this index is surely not before.
 pub(super) fn earliest(marks: &[Mark], index: usize) -> Option<u64> {
-    let before = marks.get(..=index)?.iter().rev().take(BOUND_REACH).take_while(|mark| mark.kind.is_some());
-    before.filter(|mark| !mark.has.contains(Has::ESTIMATE)).find_map(Mark::time)
+    let (own, before) = marks.get(..=index)?.split_last()?;
+    let before = before.iter().rev().take(BOUND_REACH).take_while(|mark| mark.kind.is_some());
+    [own].into_iter().chain(before).filter(|mark| !mark.has.contains(Has::ESTIMATE)).find_map(Mark::time)
 }
 
 /// A time that the mark with this index is surely before: that of a later timing packet.

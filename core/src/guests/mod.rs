@@ -8,6 +8,7 @@ mod coverage;
 mod decode;
 mod error;
 mod facts;
+mod forced_join;
 mod holders;
 mod identity;
 mod interval;

@@ -99,7 +99,7 @@ impl<'a> Roster<'a> {
     ) -> Result<Self, NoRoom> {
         let may_be_scaled = shows_scaling(members);
         for Member { pid, stretch, .. } in members.iter_mut() {
-            let has_bounds = !(may_be_scaled && stretch.interval.is_some() && stretch.stamps > 1);
+            let has_bounds = !(may_be_scaled && stretch.interval.is_some());
             *pid = pid_at(stretch, recording, schedule, has_bounds);
         }
         let knows_threads = schedule.has_switches() || members.iter().any(|member| member.pid.is_some());

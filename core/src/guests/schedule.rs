@@ -143,6 +143,15 @@ impl<'a> Schedule<'a> {
         Interval { start: birth.map_or(0, |note| note.time), end: death.map_or(u64::MAX, |note| note.time) }
     }
 
+    /// Whether any of these threads began or ended during the recording. perf names all that were there before it.
+    pub(super) fn has_turnover(&self, mut tids: impl Iterator<Item = u32>) -> bool {
+        let is_old = |note: &ThreadNote<'_>| note.time == 0;
+        let names_old = self.notes.iter().any(is_old);
+        tids.any(|tid| {
+            self.life(tid).end != u64::MAX || (names_old && !self.notes_of(tid).iter().take(1).any(is_old))
+        })
+    }
+
     /// Whether records of this owner are missing within an interval.
     pub(super) fn has_loss(&self, owner: Owner, time: Interval) -> bool {
         let own = touching(with_key(self.losses, owner, |loss| loss.owner), time, |loss| loss.time);

@@ -52,9 +52,15 @@ pub(super) fn deduce<'a>(
         }
     }
     for (stay, task) in stays(marks).zip(tasks).filter(|(_, task)| task.is_none()) {
+        // Before the thread began or after it ended, the page may have been another's.
+        let lives_then = |task: &Task| {
+            let time = bracket(marks, &stay).unwrap_or(Interval::ALL);
+            schedule.life(task.tid).clip(time) == Some(time)
+        };
         *task = stay
             .trusted_vmcs()
             .and_then(|vmcs| by_vmcs.get(vmcs)?.sole())
+            .filter(lives_then)
             .map(|task| schedule.complete(task));
     }
     Ok(())

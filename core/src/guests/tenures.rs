@@ -1,6 +1,6 @@
 //! Whose a VMCS page was when, for the marks that name no thread.
 
-use super::interval::Interval;
+use super::interval::{Interval, touching};
 use super::ordered::{bytes_to_sort, merge_sort, with_key};
 use super::schedule::{Schedule, ThreadChange};
 use crate::room::{List, NoRoom, Room};
@@ -25,12 +25,15 @@ pub(super) struct Tenures<'a> {
     /// When any thread began, and when any ended, in order.
     births: &'a [u64],
     deaths: &'a [u64],
+    /// When more may have begun and ended unseen. That is not feared unless some VM did come or go.
+    losses: &'a [Interval],
 }
 
 impl<'a> Tenures<'a> {
     pub(super) fn new(
         mut list: List<'a, Tenure>,
         schedule: &Schedule<'a>,
+        has_turnover: bool,
         room: &impl Room<'a>,
     ) -> Result<Self, NoRoom> {
         merge_sort(&mut list, room, |tenure| (tenure.vmcs, tenure.seen.start))?;
@@ -51,6 +54,7 @@ impl<'a> Tenures<'a> {
             merge_sort(&mut times, room, |time| *time).map(|()| &*times.into_slice())
         };
         Ok(Self {
+            losses: if has_turnover { schedule.any_losses } else { &[] },
             list: list.into_slice(),
             births: times(|change| matches!(change, ThreadChange::Began { .. }))?,
             deaths: times(|change| matches!(change, ThreadChange::Ended))?,
@@ -70,7 +74,7 @@ impl<'a> Tenures<'a> {
     pub(super) fn user(&self, vmcs: u64, time: impl FnOnce() -> Interval) -> Option<u32> {
         let own = match self.of(vmcs) {
             [] => return None,
-            [only] if only.reach == Interval::ALL => return Some(only.draft),
+            [only] if only.reach == Interval::ALL && self.losses.is_empty() => return Some(only.draft),
             own => own,
         };
         let time = time();
@@ -86,8 +90,14 @@ impl<'a> Tenures<'a> {
             times.get(times.partition_point(|time| *time < start)).is_some_and(|time| *time < end)
         };
         let may_be_others = any_within(self.deaths, time.start, first.reach.start)
-            || any_within(self.births, first.reach.end, time.end);
+            || any_within(self.births, first.reach.end, time.end)
+            || self.has_loss(time.start, first.seen.start)
+            || self.has_loss(first.seen.end, time.end);
         (!may_be_others && possible.all(|other| other.pid == first.pid)).then_some(first.draft)
+    }
+
+    fn has_loss(&self, start: u64, end: u64) -> bool {
+        start < end && !touching(self.losses, Interval { start, end }, |loss| *loss).is_empty()
     }
 
     fn of(&self, vmcs: u64) -> &'a [Tenure] {

@@ -2,7 +2,6 @@
 
 use super::facts::Turn;
 use super::interval::Interval;
-use super::join::next_entry_by;
 use super::mark::{Has, Mark, earliest, latest};
 use super::sample::KvmSample;
 use super::schedule::{Schedule, is_real};
@@ -62,9 +61,7 @@ impl Witness<'_, '_> {
     #[inline]
     fn task(&mut self, marks: &[Mark], stay: &StayMarks<'_>) -> Option<Task> {
         let (owner, exit) = (stay.closing.owner, stay.closing);
-        // Before a gap, the sample may be that of a later exit.
-        let is_sure = || exit.sure_time().is_some() && next_entry_by(marks, stay.close).is_some();
-        if let Some(sample) = self.samples.get(exit.sample as usize).filter(|_| is_sure()) {
+        if let Some(sample) = self.samples.get(exit.sample as usize) {
             return Some(sample.task).filter(|task| is_real(*task));
         }
         if matches!(owner, Owner::Thread(_)) {

@@ -1,5 +1,6 @@
 //! A recording with its guests' clocks solved.
 
+use super::proposal::{Proposal, UnusedClocks};
 use super::stamps::{self, Harvest, ScanProgress};
 use super::{Error, Owner, Part, Place, Queue, Recording};
 use crate::correlate::{
@@ -34,24 +35,6 @@ pub struct DamageAt {
     pub place: Place,
     /// What is wrong with it.
     pub fault: Fault,
-}
-
-/// Why clocks that were recorded with the trace are not used.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum UnusedClocks {
-    /// There are more than this limit.
-    TooMany(usize),
-    /// The stamps fit this clock, but they also fit as they stand: an earlier run may have applied it.
-    MayBeApplied(GuestClock),
-}
-
-/// Clocks to solve with again, once the trace has shown what it can.
-#[derive(Default)]
-pub(crate) struct Proposal<'a> {
-    pub(crate) offsets: &'a [GivenOffset],
-    pub(crate) unused: Option<UnusedClocks>,
-    /// They are of use only if they leave no stamp in doubt.
-    pub(crate) must_settle_all: bool,
 }
 
 /// A recording with its guests' clocks solved. The recording's own bytes are as they were.
@@ -107,25 +90,17 @@ impl<'a> Correlated<'a> {
         };
         let stamps = core::mem::take(&mut found.stamps).into_slice();
 
-        let Proposal { offsets, unused, must_settle_all } =
-            propose(&recording, &outcome.with(stamps, clocks))?;
+        let proposal = propose(&recording, &outcome.with(stamps, clocks))?;
+        let Proposal { offsets, unused, .. } = proposal;
         if !offsets.is_empty() && outcome.with(stamps, clocks).contradiction().is_none() {
             let mut both = given.iter().chain(offsets).copied();
             let fill = GivenOffset::new(None, GuestClock::new(0));
             let both = room.lend_with(given.len() + offsets.len(), |_| both.next().unwrap_or(fill))?;
             let len = (clocks.len() + offsets.len() * ENTRIES_PER_STAMP).min(MAX_CLOCKS);
             let larger = room.lend(len, ClockSlot::EMPTY)?;
-            let second = correlate::solve(&recording.config, both, stamps, larger);
-            let Summary { unsolved, estimated, .. } = second.summary();
-            let is_better = if must_settle_all {
-                unsolved + estimated == 0
-            } else {
-                unsolved <= outcome.summary.unsolved
-            };
-            if is_better && second.contradiction().is_none() {
-                (outcome, clocks) = (second.into_outcome(), larger);
-            } else {
-                outcome = correlate::solve(&recording.config, given, stamps, clocks).into_outcome();
+            match proposal.try_out(&recording.config, both, stamps, larger, outcome.summary.unsolved) {
+                Some(better) => (outcome, clocks) = (better, larger),
+                None => outcome = correlate::solve(&recording.config, given, stamps, clocks).into_outcome(),
             }
         }
         let solution = outcome.with(stamps, clocks);

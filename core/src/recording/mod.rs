@@ -7,6 +7,7 @@ mod correlated;
 mod error;
 mod join;
 mod open;
+mod proposal;
 mod queue;
 mod records;
 mod size;
@@ -16,11 +17,12 @@ mod span;
 mod stamps;
 mod survey;
 
-#[cfg(feature = "guests")]
-pub(crate) use correlated::Proposal;
-pub use correlated::{Correlated, DamageAt, UnusedClocks};
+pub use correlated::{Correlated, DamageAt};
 pub use error::{Error, NoTrace};
 pub use open::{Recording, TraceKind};
+#[cfg(feature = "guests")]
+pub(crate) use proposal::Proposal;
+pub use proposal::UnusedClocks;
 pub use queue::{Owner, Part, Place, Queue};
 pub use records::{Entry, PerfData, Section, Shortfall};
 pub use size::bytes_to_correlate;

@@ -22,9 +22,20 @@ fn require(holds: bool, fault: impl FnOnce() -> String) -> Verdict {
 /// A ring that is full at the end, an estimate that overshoots, and VMs that share a page or a clock.
 const HARD_SEEDS: [u64; 12] = [83, 188, 247, 253, 380, 547, 806, 960, 1249, 1270, 1472, 1702];
 
+/// A sample that is lost before a gap, or beside an exit at the same address.
+const LOST_SAMPLE_SEEDS: [u64; 7] = [90, 426, 491, 872, 1025, 1534, 3465];
+
+/// A page that changes hands amid lost records, or within one tick of a coarse clock.
+const REUSED_PAGE_SEEDS: [u64; 9] = [315, 500, 590, 923, 1329, 1482, 1794, 2572, 4915];
+
 fn seeds() -> impl Iterator<Item = u64> {
     let count = std::env::var("PTCORR_MIXES").map_or(60, |count| count.parse().unwrap());
-    HARD_SEEDS.into_iter().filter(move |seed| *seed >= count).chain(0..count)
+    HARD_SEEDS
+        .into_iter()
+        .chain(LOST_SAMPLE_SEEDS)
+        .chain(REUSED_PAGE_SEEDS)
+        .filter(move |seed| *seed >= count)
+        .chain(0..count)
 }
 
 #[track_caller]

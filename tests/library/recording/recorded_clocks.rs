@@ -128,7 +128,9 @@ fn clocks_past_the_limit_are_left_out_and_said_to_be() {
 fn no_mix_gets_a_wrong_time_that_is_not_an_estimate() {
     let seeds = std::env::var("PTCORR_MIXES").map_or(150, |count| count.parse().unwrap());
     let (mut before, mut after, mut faults) = (0, 0, Vec::new());
-    for seed in 0..seeds {
+    // In each of these, a vCPU has one clock that is recorded and another that is not.
+    let incomplete = [961, 1964, 2548, 2719, 3613, 4297, 7919];
+    for seed in (0..seeds).chain(incomplete) {
         let mix = KvmScenario::mix(seed);
         let base = Scenario { mtc: seed % 3 == 0, skz84: seed % 3 == 0, ..mix.base.clone() };
         let run =
@@ -139,7 +141,11 @@ fn no_mix_gets_a_wrong_time_that_is_not_an_estimate() {
             let doubted: HashSet<_> =
                 doubted.map(|at| file_offset(correlated.recording.locate(at).unwrap().1)).collect();
             let result = rewritten(&truth.bytes, correlated);
-            let claimed = truth.stamps.iter().filter(|it| it.sync.is_some() && !doubted.contains(&it.offset));
+            // Snapshots repeat a stamp, and it is listed once.
+            let listed = truth.stamps.iter().filter(|it| doubted.contains(&it.offset));
+            let listed: HashSet<_> = listed.map(|it| it.host_tsc).collect();
+            let claimed =
+                truth.stamps.iter().filter(|it| it.sync.is_some() && !listed.contains(&it.host_tsc));
             let wrong = claimed.filter(|stamp| stamp.error_in(&result) > run.scenario.base.tolerance());
             (wrong.count(), doubted.len())
         };

@@ -18,6 +18,10 @@ pub(super) const NARROW: i64 = 1 << 24;
 /// A line that may be further off than this gives a stamp with no TMA not even an estimate.
 const ROUGH: i64 = 1024;
 
+fn has_narrow_bounds(stamp: &Stamp) -> bool {
+    stamp.latest() - stamp.earliest() < NARROW
+}
+
 /// What a pass over the stamps did.
 #[derive(Default)]
 pub(super) struct Assigned {
@@ -86,7 +90,8 @@ impl Rivals {
             Some(_) if frame.sees_kernel => own.next().is_some() && !self.any_near,
             None if stamp.vmcs() == NO_VMCS => frame.sees_kernel,
             None if self.any_near => false,
-            _ => own.any(|own| own.is_given() || own.spans(time)),
+            // A given clock may hold for only part of the time, and wide bounds can hide its end.
+            _ => own.any(|own| own.is_given() && has_narrow_bounds(stamp) || own.spans(time)),
         }
     }
 }
@@ -292,7 +297,7 @@ impl Judge<'_> {
         if found.by_tma {
             return true;
         }
-        let is_narrow = stamp.latest() - stamp.earliest() < NARROW;
+        let is_narrow = has_narrow_bounds(stamp);
         // One stamp's offset says little of a scaled clock, and never moves what may be the host's.
         let is_near = !self.rivals.any_scaled
             && !stamp.is_open()
@@ -326,7 +331,7 @@ impl Judge<'_> {
             return false;
         }
         let is_precise = found.error <= LINE_ERROR || clock.basis == Basis::Given;
-        let cannot_have_changed = stamp.latest() - stamp.earliest() < NARROW;
+        let cannot_have_changed = has_narrow_bounds(stamp);
         let holds_then =
             own.any(|own| found.by_tma || cannot_have_changed || own.is_given() || own.spans(time));
         holds_then && is_precise && (clock.is_established() || found.by_tma)
