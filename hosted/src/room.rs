@@ -5,13 +5,16 @@ use std::sync::OnceLock;
 use std::thread;
 
 use bumpalo::Bump;
-use ptcorr_core::room::{NoRoom, Room};
+use ptcorr_core::room::{NoRoom, Room, bytes_for};
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use thread_local::ThreadLocal;
 
 /// More threads than this only wait for memory.
 const MAX_THREADS: usize = 256;
+
+/// From this size on, faulting memory in a small page at a time takes longer than the work on it.
+const LARGE_BYTES: usize = 4 << 20;
 
 /// Memory that is all freed at once.
 #[derive(Default)]
@@ -34,7 +37,11 @@ impl<'a> HeapRoom<'a> {
 
 impl<'a> Room<'a> for HeapRoom<'a> {
     fn lend_with<T>(&self, count: usize, make: impl FnMut(usize) -> T) -> Result<&'a mut [T], NoRoom> {
-        self.arena.0.get_or_default().try_alloc_slice_fill_with(count, make).map_err(|_| NoRoom)
+        let (bump, bytes) = (self.arena.0.get_or_default(), bytes_for::<T>(count));
+        if bytes > bump.chunk_capacity() && bump.allocated_bytes().saturating_add(bytes) >= LARGE_BYTES {
+            grow_in_huge_pages(bump, bytes);
+        }
+        bump.try_alloc_slice_fill_with(count, make).map_err(|_| NoRoom)
     }
 
     fn is_fixed(&self) -> bool {
@@ -55,5 +62,18 @@ impl<'a> Room<'a> for HeapRoom<'a> {
             Some(Some(pool)) => pool.install(|| jobs.par_iter_mut().with_max_len(1).for_each(&work)),
             _ => jobs.iter_mut().for_each(work),
         }
+    }
+}
+
+/// Gives the arena a chunk with at least `bytes` free, and asks for huge pages there. It is only a hint.
+fn grow_in_huge_pages(bump: &Bump, bytes: usize) {
+    // Dropping the last allocation hands its space back.
+    let mut space = bumpalo::collections::Vec::<u8>::new_in(bump);
+    #[cfg(target_os = "linux")]
+    if space.try_reserve_exact(bytes.max(bump.allocated_bytes())).is_ok() {
+        let skipped = space.as_ptr().align_offset(rustix::param::page_size()).min(space.capacity());
+        let (start, length) = (space.as_mut_ptr().wrapping_add(skipped), space.capacity() - skipped);
+        // SAFETY: the range lies in a mapping of ours, and this advice changes no byte of it.
+        unsafe { libc::madvise(start.cast(), length, libc::MADV_HUGEPAGE) };
     }
 }

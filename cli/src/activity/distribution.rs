@@ -23,9 +23,28 @@ pub(crate) struct Quantiles {
 }
 
 impl Quantiles {
-    pub(crate) fn of(mut values: Vec<u64>) -> Self {
-        let histogram = bins(values.iter().map(|&value| (value, 1)));
-        Self::new(histogram, |rank| Some(*values.select_nth_unstable(rank as usize).1))
+    /// Of the values of several lists, each of which is in order.
+    pub(crate) fn of_sorted(lists: Vec<&[u64]>) -> Self {
+        /// Lists shorter than this are joined, since each is searched some hundred times.
+        const SHORT: usize = 64;
+        let (short, mut lists): (Vec<_>, Vec<_>) = lists.into_iter().partition(|list| list.len() < SHORT);
+        let mut joined = short.concat();
+        joined.sort_unstable();
+        lists.push(&joined);
+        let up_to = |bound: u64| -> u64 {
+            lists.iter().map(|list| list.partition_point(|value| *value <= bound) as u64).sum()
+        };
+        let max = lists.iter().filter_map(|list| list.last()).max().copied().unwrap_or(0);
+        let tops = (0..=u64::BITS - max.leading_zeros()).map(|bits| ((1_u128 << bits) - 1) as u64);
+        let histogram = bins(tops.map(|top| (top, up_to(top) - if top == 0 { 0 } else { up_to(top / 2) })));
+        Self::new(histogram, |rank| {
+            let (mut low, mut high) = (0, max);
+            while low < high {
+                let middle = low.midpoint(high);
+                if up_to(middle) > rank { high = middle } else { low = middle + 1 }
+            }
+            Some(low)
+        })
     }
 
     /// `nth` gives the value that has so many before it.
@@ -86,12 +105,17 @@ impl<T> Heaviest<T> {
         Self { items: Vec::new(), limit }
     }
 
+    #[inline(always)]
     pub(crate) fn offer(&mut self, weight: u64, item: impl FnOnce() -> T) {
-        if self.items.len() == self.limit && self.items.last().is_none_or(|(least, _)| *least >= weight) {
-            return;
+        if self.items.len() < self.limit || self.items.last().is_some_and(|(least, _)| *least < weight) {
+            self.insert(weight, item());
         }
+    }
+
+    #[cold]
+    fn insert(&mut self, weight: u64, item: T) {
         let place = self.items.partition_point(|(other, _)| *other >= weight);
-        self.items.insert(place, (weight, item()));
+        self.items.insert(place, (weight, item));
         self.items.truncate(self.limit);
     }
 
@@ -109,7 +133,9 @@ mod tests {
     fn summaries(values: Vec<u64>) -> [Quantiles; 2] {
         let mut distribution = Distribution::default();
         values.iter().for_each(|&value| distribution.add(value));
-        [distribution.summary(), Quantiles::of(values)]
+        let mut lists: Vec<_> = values.chunks(150).map(<[u64]>::to_vec).collect();
+        lists.iter_mut().for_each(|list| list.sort_unstable());
+        [distribution.summary(), Quantiles::of_sorted(lists.iter().map(Vec::as_slice).collect())]
     }
 
     #[test]

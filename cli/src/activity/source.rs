@@ -49,6 +49,12 @@ impl SourceArgs {
         args
     }
 
+    /// The same options, for `stats`.
+    pub(crate) fn by_vcpu(mut self) -> Self {
+        self.pt.goes_by_vcpu = true;
+        self
+    }
+
     /// The same options for another recording. Times on the first one's clock mean nothing there, nor do its VMs' numbers.
     pub(crate) fn with_input(&self, path: &Path) -> Self {
         let mut other = Self { other_input: Some(path.to_owned()), ..self.clone() };

@@ -40,9 +40,9 @@ fn parse_interval(text: &str) -> Result<u64, String> {
 
 pub(crate) fn run(args: &Args) -> Result<Outcome> {
     let input = args.source.open()?;
-    let source_args = args.source.following_instructions(args.calls);
+    let source_args = args.source.following_instructions(args.calls).by_vcpu();
     let source = Source::new(&input, &source_args)?;
-    let baseline_args = args.against.as_deref().map(|path| args.source.with_input(path));
+    let baseline_args = args.against.as_deref().map(|path| args.source.with_input(path).by_vcpu());
     let baseline_input = baseline_args.as_ref().map(SourceArgs::open).transpose()?;
     let baseline =
         baseline_input.as_ref().zip(baseline_args.as_ref()).map(|(input, args)| Source::new(input, args));

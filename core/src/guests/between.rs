@@ -33,7 +33,7 @@ impl Sight<'_, '_> {
     /// `None`. `waits` starts no later than that time, and loses those that are over by its end.
     ///
     /// Returns the ticks of handling, if nothing in between is unknown.
-    #[inline]
+    #[inline(always)]
     pub(super) fn walk<E>(
         &self,
         (before, after): (Option<&Stay>, Option<&Stay>),
@@ -71,7 +71,7 @@ impl Sight<'_, '_> {
     }
 
     /// Tells `each` of a time on a CPU, and returns whether all of it is known to be handling.
-    #[inline]
+    #[inline(always)]
     fn on_cpu<E>(
         &self,
         time: Interval,
@@ -82,8 +82,20 @@ impl Sight<'_, '_> {
         if self.sees_all(time, owner, edges) {
             return each(Activity::Handling, time, owner).map(|()| true);
         }
-        // The thread is on this CPU, and wherever there is trace it shows no guest.
         let is_placed = self.has_switches && !matches!(edges.1, Edge::Stay(next) if next.owner != owner);
+        self.partly_seen(time, owner, is_placed, each).map(|()| false)
+    }
+
+    /// If the thread `is_placed` on this CPU, then wherever there is trace it shows no guest.
+    #[cold]
+    #[inline(never)]
+    fn partly_seen<E>(
+        &self,
+        time: Interval,
+        owner: Owner,
+        is_placed: bool,
+        each: &mut dyn FnMut(Activity, Interval, Owner) -> Result<(), E>,
+    ) -> Result<(), E> {
         let mut now = time.start;
         for coverage in if is_placed { covering(self.coverages, owner, time) } else { &[] } {
             if let Some(seen) =
@@ -94,7 +106,7 @@ impl Sight<'_, '_> {
                 now = seen.end;
             }
         }
-        each(Activity::Unknown, Interval { start: now, end: time.end }, owner).map(|()| false)
+        each(Activity::Unknown, Interval { start: now, end: time.end }, owner)
     }
 
     fn switches_within(&self, owner: Owner, time: Interval) -> bool {
@@ -102,7 +114,7 @@ impl Sight<'_, '_> {
         turns.iter().take(2).any(|turn| time.start < turn.time.end && turn.time.end < time.end)
     }
 
-    #[inline]
+    #[inline(always)]
     fn sees_all(&self, time: Interval, owner: Owner, edges: (Edge<'_>, Edge<'_>)) -> bool {
         let (exit, entry) = match edges {
             (Edge::Open, _) | (_, Edge::Open) => return false,
@@ -114,6 +126,9 @@ impl Sight<'_, '_> {
         match (self.basis, exit, entry) {
             (Basis::Tracepoints, ..) => {
                 let next_owner = entry.map_or(owner, |stay| stay.owner);
+                if self.schedule.losses.is_empty() {
+                    return true;
+                }
                 if !self.has_switches && time.length() >= SHORTEST_DETOUR && matches!(owner, Owner::Cpu(_)) {
                     return self.schedule.first_loss(time).is_none();
                 }

@@ -1,8 +1,5 @@
 //! Builds the model, step by step.
 
-use core::convert::Infallible;
-
-use super::between::Sight;
 use super::coverage::{self, Coverage};
 use super::decode::{decode, measure, owner_of, queues};
 use super::error::{GuestsError, MAX_VCPUS, NONE};
@@ -13,20 +10,19 @@ use super::join::{bytes_to_join, join};
 use super::machines::{arrange, bytes_to_arrange};
 use super::mark::Mark;
 use super::model::Guests;
-use super::ordered::{bytes_to_sort, merge_sort, with_key};
+use super::ordered::{bytes_to_sort, find, merge_sort};
 use super::record_counts::RecordCounts;
 use super::roster::Roster;
-use super::sample::Said;
 use super::sideband::{Sideband, SidebandRequest};
-use super::stays::{Known, Stays};
+use super::stays::Stays;
 use super::suspects::{bytes_to_deduce, deduce};
 use super::tenures::Tenures;
+use super::threads::KvmThread;
 use super::waits::Waits;
 use super::witness::witnessed;
 use crate::perf_data::Task;
 use crate::recording::{Correlated, Owner};
 use crate::room::{List, NoRoom, Room, bytes_for};
-use crate::search::prefetch;
 use crate::tracepoint::{Formats, TracepointKind};
 use crate::vmx::Kind;
 
@@ -35,6 +31,13 @@ impl<'a> Guests<'a> {
     ///
     /// If the trace shows no guest at a known time, or there is none, KVM's tracepoints stand in for it.
     pub fn new(correlated: &Correlated<'a>, room: &impl Room<'a>) -> Result<Self, GuestsError> {
+        let guests = Self::by_vcpu(correlated, room)?;
+        Ok(if guests.basis == Basis::Tracepoints { guests.with_sample_order(room)? } else { guests })
+    }
+
+    /// As [`new`](Self::new), for a caller who goes through one vCPU at a time. With tracepoints alone it saves
+    /// most of the work: [`exits`](Self::exits), [`events`](Self::events) and IDs then go by thread, and only then by time.
+    pub fn by_vcpu(correlated: &Correlated<'a>, room: &impl Room<'a>) -> Result<Self, GuestsError> {
         Self::build(correlated, room, true)
     }
 
@@ -86,8 +89,8 @@ impl<'a> Guests<'a> {
         let vcpus = events.min(MAX_VCPUS);
         let bytes = [
             decoding,
-            records.bytes(recording),
-            Roster::bytes_for(correlated),
+            records.bytes(recording, threads),
+            Roster::bytes_for(correlated, threads),
             List::<Coverage>::bytes_for(marks),
             bytes_to_sort::<Interval>(marks.saturating_add(1)),
             bytes_to_join(marks, records.samples),
@@ -98,10 +101,12 @@ impl<'a> Guests<'a> {
             bytes_to_arrange(vcpus, members),
             List::<Mark>::bytes_for(records.switches),
             bytes_to_sort::<(u64, u32)>(marks),
+            bytes_to_sort::<(u64, u32)>(records.samples),
+            bytes_for::<u32>(records.samples),
             bytes_for::<(Task, u32)>(vcpus),
             bytes_for::<Owner>(recording.queues.len()),
             Waits::bytes_for(records.switches, vcpus, recording.queues.len(), events),
-            Stays::bytes_for(events, vcpus),
+            Stays::bytes_for(marks, vcpus),
         ];
         bytes.into_iter().fold(0, usize::saturating_add)
     }
@@ -114,15 +119,15 @@ impl<'a> Guests<'a> {
         formats: &Formats,
         room: &impl Room<'a>,
     ) -> Result<Self, NoRoom> {
-        let (samples, schedule) = (sideband.samples, &sideband.schedule);
+        let (threads, schedule) = (sideband.threads, &sideband.schedule);
         let queues = queues(correlated);
         let (coverages, traced) = coverage::survey(marks, queues, schedule, room)?;
         let has_reasons = formats.has(TracepointKind::KvmExit);
         let unmatched =
-            if has_reasons { join(marks, samples, coverages, schedule, room)? } else { Unmatched::default() };
-        let tasks = witnessed(marks, samples, schedule, room)?;
+            if has_reasons { join(marks, threads, coverages, schedule, room)? } else { Unmatched::default() };
+        let tasks = witnessed(marks, threads, schedule, room)?;
         deduce(marks, tasks, schedule, room)?;
-        let mut sightings = Sightings::of_trace(marks, tasks, samples, room)?;
+        let mut sightings = Sightings::of_trace(marks, tasks, threads, room)?;
         let mut drafts = sightings.drafts(schedule, room)?;
         sightings.assign(marks, tasks, &mut drafts, schedule, room)?;
         let drafts = drafts.into_slice();
@@ -138,14 +143,16 @@ impl<'a> Guests<'a> {
         let waits = waits.finish(room)?;
         let mut stays =
             Stays::new(vcpus.len(), waits, marks.iter().filter(|mark| mark.is(Kind::Exit)).count(), room)?;
-        stays.add_traced(marks, order, samples, room)?;
-        let guests = Self {
+        stays.add_traced(marks, order, threads, room)?;
+        Ok(Self {
             basis: Basis::Trace,
             vms,
             vcpus,
             marks,
             order,
-            samples,
+            threads,
+            sample_order: &[],
+            ranks: &[],
             coverages,
             traced,
             waits,
@@ -155,11 +162,10 @@ impl<'a> Guests<'a> {
             by_thread: &[],
             owners: room
                 .lend_with(queues.len(), |index| queues.get(index).map_or(Owner::Cpu(0), owner_of))?,
-            stays: &[],
-            first_stays: &[],
+            stays: stays.list.into_slice(),
+            starts: stays.first,
             recorded: recorded(formats),
-        };
-        Ok(guests.with_stays(stays))
+        })
     }
 
     fn of_tracepoints(
@@ -168,18 +174,20 @@ impl<'a> Guests<'a> {
         formats: &Formats,
         room: &impl Room<'a>,
     ) -> Result<Self, NoRoom> {
-        let (samples, schedule) = (sideband.samples, &sideband.schedule);
-        let mut sightings = Sightings::of_threads(sideband.kvm_threads.iter().map(|(task, _)| *task), room)?;
+        let (threads, schedule) = (sideband.threads, &sideband.schedule);
+        let tasks = threads.0.iter().filter(|thread| thread.runs_guest()).map(|thread| thread.task);
+        let mut sightings = Sightings::of_threads(tasks, room)?;
         let drafts = sightings.drafts(schedule, room)?.into_slice();
         let (vms, vcpus) = arrange(drafts, roster, &sideband, room)?;
         let thread = |index: usize| {
             drafts.get(index).and_then(|draft| Some((draft.task?, draft.place))).unwrap_or_default()
         };
         let by_thread = room.lend_with(drafts.len(), thread)?;
-        let extent = samples
-            .first()
-            .zip(samples.last())
-            .map(|(first, last)| Interval { start: first.time, end: last.time });
+        let (starts, extent) = (room.lend(vcpus.len(), NONE)?, threads.extent());
+        for (thread, index) in threads.0.iter().zip(0..u32::MAX) {
+            let start = find(by_thread, thread.task).and_then(|vcpu| starts.get_mut(*vcpu as usize));
+            start.into_iter().for_each(|start| *start = index);
+        }
         let mut marks = List::default();
         for loss in schedule.losses {
             if let Some(time) = extent.and_then(|extent| extent.clip(loss.time)) {
@@ -190,57 +198,49 @@ impl<'a> Guests<'a> {
 
         let mut waits = Waits::default();
         waits.add_recorded(drafts, vcpus, schedule, room)?;
-        waits.add_halts(samples, by_thread, vcpus, room)?;
+        for (index, (vcpu, start)) in vcpus.iter().zip(starts.iter()).enumerate() {
+            if let Some(thread) = threads.0.get(*start as usize).filter(|_| !vcpu.has_switches) {
+                waits.add_halts(index, thread, room)?;
+            }
+        }
         let waits = waits.finish(room)?;
-        let exits = samples.iter().filter(|sample| matches!(sample.said, Said::Exit { .. })).count();
-        let mut stays = Stays::new(vcpus.len(), waits, exits, room)?;
         let has_entries = formats.has(TracepointKind::KvmEntry);
-        let unpaired = stays.add_sampled(samples, by_thread, schedule, room)?;
-        let guests = Self {
+        Ok(Self {
             basis: Basis::Tracepoints,
             vms,
             vcpus,
             order: time_order(&marks, room)?,
             marks: marks.into_slice(),
-            samples,
+            threads,
+            sample_order: &[],
+            ranks: &[],
             coverages: &[],
             traced: room.lend(usize::from(extent.is_some()), extent.unwrap_or_default())?,
             waits,
-            unmatched: Unmatched { exits: 0, tracepoints: if has_entries { unpaired } else { 0 } },
-            has_too_many_vcpus: sideband.has_too_many_threads,
+            unmatched: Unmatched { exits: 0, tracepoints: if has_entries { sideband.unpaired } else { 0 } },
+            has_too_many_vcpus: sightings.is_overfull(),
             schedule: sideband.schedule,
             by_thread,
             owners: sideband.owners,
             stays: &[],
-            first_stays: &[],
+            starts,
             recorded: recorded(formats),
-        };
-        Ok(guests.with_stays(stays))
+        })
     }
 
-    /// Pairs each exit with its vCPU's next entry.
-    fn with_stays(self, Stays { list, first, .. }: Stays<'a>) -> Self {
-        let stays = list.into_slice();
-        for (vcpu, (about, first)) in self.vcpus.iter().zip(first.iter()).enumerate() {
-            let sight = Sight {
-                basis: self.basis,
-                coverages: self.coverages,
-                schedule: &self.schedule,
-                has_switches: about.has_switches,
-            };
-            let (mut waits, mut index) = (with_key(self.waits, vcpu, |wait| wait.vcpu), *first as usize);
-            while let Some((stay, next)) =
-                stays.get(index).and_then(|stay| Some((stay, stays.get(stay.next as usize)?)))
-            {
-                stays.get(next.next as usize).into_iter().for_each(|later| prefetch(later, 0));
-                let Ok(handling) =
-                    sight.walk((Some(stay), Some(next)), &mut waits, &mut |_, _, _| Ok::<(), Infallible>(()));
-                let Some(stay) = stays.get_mut(index) else { break };
-                stay.known.set(Known::HANDLING, handling.is_some());
-                (stay.handling, index) = (handling.unwrap_or(0), stay.next as usize);
-            }
+    /// Puts the entries and exits of all threads in order of time.
+    fn with_sample_order(self, room: &impl Room<'a>) -> Result<Self, NoRoom> {
+        let all = || {
+            self.threads.0.iter().flat_map(KvmThread::numbered).filter(|(sample, _)| sample.is_transition())
+        };
+        let mut each = all().map(|(sample, number)| (sample.time, number));
+        let sample_order = room.lend_with(all().count(), |_| each.next().unwrap_or_default())?;
+        merge_sort(sample_order, room, |(time, _)| *time)?;
+        let ranks = room.lend(self.threads.count(), NONE)?;
+        for ((_, number), rank) in sample_order.iter().zip(0..u32::MAX) {
+            ranks.get_mut(*number as usize).into_iter().for_each(|slot| *slot = rank);
         }
-        Self { stays, first_stays: first, ..self }
+        Ok(Self { sample_order, ranks, ..self })
     }
 }
 

@@ -160,6 +160,8 @@ pub struct Span {
     pub owner: Owner,
     /// The [`Exit::id`] of the exit that is being handled, or that ends this stay in the guest.
     pub exit: Option<usize>,
+    /// It handles an exit that is a halt.
+    pub handles_halt: bool,
     /// It is in the guest, and the trace lacks the entry or the exit.
     pub is_partial: bool,
     /// One of its ends rests on a guest's stamp whose host time is only an estimate.

@@ -11,10 +11,11 @@ use super::forced_join::{self, Origin};
 use super::interval::Interval;
 use super::mark::{Has, Mark, earliest, latest};
 use super::ordered::{bytes_to_sort, leading, merge_sort, with_key};
-use super::sample::KvmSample;
 use super::schedule::Schedule;
+use super::threads::KvmThreads;
 use crate::recording::Owner;
 use crate::room::{List, NoRoom, Room};
+use crate::tracepoint::ExitReason;
 use crate::vmx::Kind;
 
 /// The ticks by which CYC packets and the rounding of perf's time can put an exit after its `kvm_exit`.
@@ -43,24 +44,24 @@ pub(super) const fn bytes_to_join(marks: usize, samples: usize) -> usize {
 /// Sets each exit's sample.
 pub(super) fn join<'a>(
     marks: &mut [Mark],
-    samples: &[KvmSample],
+    threads: KvmThreads<'_>,
     coverages: &[Coverage],
     schedule: &Schedule<'_>,
     room: &impl Room<'a>,
 ) -> Result<Unmatched, NoRoom> {
     let mut all = List::default();
-    for (sample, index) in samples.iter().zip(0..u32::MAX) {
-        // After a failed entry the guest has not run, and the trace shows nothing.
-        if let Some(exit) =
-            sample.exit().filter(|exit| !exit.reason.is_some_and(|reason| reason.is_failed_entry()))
-        {
-            all.push(
-                room,
-                ExitSample { owner: sample.owner(), time: sample.time, ip: exit.ip, sample: index },
-            )?;
+    for thread in threads.0 {
+        for (sample, number) in thread.numbered() {
+            // After a failed entry the guest has not run, and the trace shows nothing.
+            if let Some(exit) =
+                sample.exit().filter(|exit| !exit.reason.is_some_and(ExitReason::is_failed_entry))
+            {
+                let owner = sample.owner(thread.task);
+                all.push(room, ExitSample { owner, time: sample.time, ip: exit.ip, sample: number })?;
+            }
         }
     }
-    merge_sort(&mut all, room, |candidate| candidate.owner)?;
+    merge_sort(&mut all, room, |candidate| (candidate.owner, candidate.time))?;
     let own =
         |queue: &[Mark]| queue.first().map_or(&[][..], |mark| with_key(&all, mark.owner, |it| it.owner));
     let is_whole =

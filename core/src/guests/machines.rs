@@ -3,7 +3,7 @@
 use super::error::MAX_VCPUS;
 use super::facts::{Vcpu, Vm};
 use super::identity::Draft;
-use super::ordered::{SmallMap, bytes_to_sort, find, merge_sort, with_key};
+use super::ordered::{SmallMap, bytes_to_sort, merge_sort, with_key};
 use super::roster::{Member, Roster, own_clock};
 use super::schedule::pid_of;
 use super::sideband::Sideband;
@@ -63,7 +63,7 @@ pub(super) fn arrange<'a>(
         *vcpu = Vcpu {
             vm: vm_index,
             name: draft.vcpu.tid.and_then(|tid| sideband.schedule.name(tid)),
-            id: draft.task.and_then(|task| *find(sideband.kvm_threads, task)?),
+            id: draft.task.and_then(|task| sideband.threads.find(task)?.vcpu_id),
             ..draft.vcpu
         };
     }

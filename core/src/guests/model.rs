@@ -1,24 +1,16 @@
 //! The model, and the questions that it answers.
 
-use core::num::NonZeroU64;
-
-use super::between::Sight;
 use super::coverage::Coverage;
-use super::error::NONE;
-use super::facts::{
-    Activity, Basis, Exit, Gaps, GuestEvent, Reentry, Span, Unmatched, Vcpu, Vm, Wait, WaitCause,
-};
-use super::identity::reason_of;
+use super::facts::{Basis, Exit, Gaps, GuestEvent, Unmatched, Vcpu, Vm, Wait};
 use super::interval::{Interval, touching};
 use super::mark::{Has, Mark};
 use super::ordered::{find, with_key};
-use super::sample::{KvmSample, Said};
 use super::schedule::Schedule;
 use super::stays::{Known, Stay};
+use super::threads::KvmThreads;
 use crate::perf_data::Task;
 use crate::recording::Owner;
-use crate::search::prefetch;
-use crate::tracepoint::{ExitReason, TracepointKind};
+use crate::tracepoint::TracepointKind;
 use crate::vmx::{Event, Kind};
 
 /// The guests of a recording: its VMs and vCPUs, their exits, and where their time went.
@@ -33,14 +25,19 @@ pub struct Guests<'a> {
     /// By queue. With no trace, only the losses of records.
     pub(super) marks: &'a [Mark],
     pub(super) order: &'a [(u64, u32)],
-    pub(super) samples: &'a [KvmSample],
+    pub(super) threads: KvmThreads<'a>,
+    /// With no trace: the time and number of each entry and exit in order, and each sample's place among those.
+    /// Both are empty if no order was asked for.
+    pub(super) sample_order: &'a [(u64, u32)],
+    pub(super) ranks: &'a [u32],
     /// With no trace: each thread's vCPU.
     pub(super) by_thread: &'a [(Task, u32)],
     pub(super) coverages: &'a [Coverage],
     pub(super) traced: &'a [Interval],
     pub(super) waits: &'a [Wait],
     pub(super) stays: &'a [Stay],
-    pub(super) first_stays: &'a [u32],
+    /// For each vCPU, the index of its first stay or, with no trace, of its thread.
+    pub(super) starts: &'a [u32],
     pub(super) unmatched: Unmatched,
     pub(super) has_too_many_vcpus: bool,
     pub(super) owners: &'a [Owner],
@@ -134,9 +131,14 @@ impl<'a> Guests<'a> {
 
     /// The vCPU that uses a VMCS, as a guest or a nested guest. Of several, the last to have begun by that time.
     pub fn vcpu_at(&self, vmcs: u64, time: Option<u64>) -> Option<usize> {
-        let users = self.vcpus.iter().zip(self.first_stays).enumerate();
+        let users = self.vcpus.iter().zip(self.starts).enumerate();
         let users = users.filter(|(_, (vcpu, _))| [vcpu.vmcs, vcpu.nested_vmcs].contains(&Some(vmcs)));
-        let began = |first: u32| self.stays.get(first as usize).map_or(0, |stay| stay.time.start);
+        let began = |first: u32| {
+            let mut stays = core::iter::successors(self.stays.get(first as usize), |stay| {
+                self.stays.get(stay.next as usize)
+            });
+            stays.find(|stay| stay.known.contains(Known::TIME)).map_or(0, |stay| stay.time.start)
+        };
         let time = time.unwrap_or(0);
         users
             .min_by_key(|(_, (_, first))| (began(**first) > time, began(**first).abs_diff(time)))
@@ -150,46 +152,8 @@ impl<'a> Guests<'a> {
 
     /// The exits whose [`Exit::id`] is at least `id`, in order of time.
     pub fn exits_from(&self, id: usize) -> impl Iterator<Item = Exit> {
-        (id..self.stays.len()).filter_map(|id| self.exit(id))
-    }
-
-    /// The exit with this [`Exit::id`].
-    #[inline]
-    pub fn exit(&self, id: usize) -> Option<Exit> {
-        let stay = self.stays.get(id).filter(|stay| stay.known.contains(Known::EXIT))?;
-        let mark = self.mark_of(stay);
-        let sample = self.samples.get(mark.map_or(stay.source, |mark| mark.sample) as usize);
-        let (mut told, event) =
-            (sample.and_then(KvmSample::exit).unwrap_or_default(), mark.and_then(Mark::event));
-        let (access, userspace) =
-            sample.map(|sample| sample.details(self.samples, self.details_end(stay))).unwrap_or_default();
-        told.reason = self.reason(stay);
-        told.qualification = event.and_then(|event| event.exit_qualification).or(told.qualification);
-        let next = self.stays.get(stay.next as usize).filter(|_| stay.known.contains(Known::HANDLING));
-        Some(Exit {
-            id,
-            vcpu: stay.vcpu as usize,
-            owner: stay.owner,
-            time: mark.map_or(Some(stay.time.end), Mark::time),
-            is_estimate: stay.known.contains(Known::END_IS_ESTIMATE),
-            is_lower_bound: stay.known.contains(Known::IS_LOWER_BOUND),
-            vmcs: mark.and_then(Mark::vmcs),
-            is_nested: self.is_nested(stay),
-            guest_ip: mark.and_then(Mark::guest_ip).or(told.ip),
-            guest_cr3: event.and_then(|event| event.guest_cr3),
-            host_ip: event.and_then(|event| event.host_ip),
-            reason: told.reason,
-            qualification: told.qualification,
-            access: told.port().or(access),
-            userspace,
-            reentry: next.map(|next| Reentry {
-                time: next.time.start,
-                owner: next.owner,
-                handling: stay.handling,
-                is_estimate: stay.known.contains(Known::END_IS_ESTIMATE)
-                    || next.known.contains(Known::START_IS_ESTIMATE),
-            }),
-        })
+        let end = if self.basis == Basis::Trace { self.stays.len() } else { self.threads.count() };
+        (id..end).filter_map(|id| self.exit(id))
     }
 
     /// Every event in order of time. On each CPU, time runs back only just after a `TimeGap` or a loss.
@@ -199,24 +163,22 @@ impl<'a> Guests<'a> {
             .iter()
             .filter_map(|(time, index)| Some((*time, *index, self.marks.get(*index as usize)?)))
             .peekable();
-        let samples = if self.basis == Basis::Tracepoints { self.samples } else { &[] };
-        let mut samples = samples.iter().zip(0..u32::MAX).peekable();
-        let mut exits = self.exits().peekable();
+        let samples = if self.basis == Basis::Tracepoints { self.threads.count() } else { 0 };
+        let mut sampled = (0..samples).filter_map(|id| self.event_of_sample(id)).peekable();
+        let mut exits =
+            self.stays.iter().enumerate().filter(|(_, stay)| stay.known.contains(Known::EXIT)).peekable();
         core::iter::from_fn(move || {
             loop {
                 // `Peekable::next_if` has an assertion that the optimiser cannot always remove.
-                let is_due = |(sample, _): &(&KvmSample, u32)| {
-                    marks.peek().is_none_or(|(time, ..)| sample.time <= *time)
-                };
-                let (source, found) = if samples.peek().is_some_and(is_due) {
-                    samples.next().map(|(sample, index)| (index, self.event_of_sample(sample)))?
-                } else {
-                    marks.next().map(|(_, index, mark)| (index, self.event_of_mark(mark)))?
-                };
-                let Some(mut found) = found else { continue };
-                let stay = exits.peek().and_then(|exit| self.stays.get(exit.id));
-                if found.event.kind == Kind::Exit && stay.is_some_and(|stay| stay.source == source) {
-                    found.exit = exits.next();
+                let is_due =
+                    |found: &GuestEvent| marks.peek().is_none_or(|(time, ..)| found.event.tsc <= Some(*time));
+                if sampled.peek().is_some_and(is_due) {
+                    return sampled.next();
+                }
+                let (_, index, mark) = marks.next()?;
+                let Some(mut found) = self.event_of_mark(mark) else { continue };
+                if exits.peek().is_some_and(|(_, stay)| stay.source == index) {
+                    found.exit = exits.next().and_then(|(id, _)| self.exit(id));
                 }
                 return Some(found);
             }
@@ -235,135 +197,22 @@ impl<'a> Guests<'a> {
         }
     }
 
-    /// Visits a vCPU's spans in order. They fill the [`traced`](Self::traced) time exactly.
-    ///
-    /// A stay in the guest, or the handling of an exit, within which no timing packet fell has a span of no length.
-    pub fn visit_spans<E>(&self, vcpu: usize, mut visit: impl FnMut(Span) -> Result<(), E>) -> Result<(), E> {
-        let Some((about, first)) = self.vcpus.get(vcpu).zip(self.first_stays.get(vcpu)) else {
-            return Ok(());
-        };
-        let sight = Sight {
-            basis: self.basis,
-            coverages: self.coverages,
-            schedule: &self.schedule,
-            has_switches: about.has_switches,
-        };
-        let (mut waits, mut traced) = (with_key(self.waits, vcpu, |wait| wait.vcpu), self.traced);
-        let (mut before, mut after) = (None::<(usize, &Stay)>, *first as usize);
-        loop {
-            let next = self.stays.get(after);
-            next.and_then(|stay| self.stays.get(stay.next as usize))
-                .into_iter()
-                .for_each(|later| prefetch(later, 0));
-            let exited = before.filter(|(_, stay)| stay.known.contains(Known::EXIT));
-            let (mut exit, mut is_first) = (exited.map(|(id, _)| id), true);
-            let is_estimate = before.is_some_and(|(_, stay)| stay.known.contains(Known::END_IS_ESTIMATE))
-                || next.is_some_and(|stay| stay.known.contains(Known::START_IS_ESTIMATE));
-            sight.walk(
-                (before.map(|(_, stay)| stay), next),
-                &mut waits,
-                &mut |mut activity, time: Interval, owner| {
-                    let is_exit_itself =
-                        core::mem::take(&mut is_first) && activity == Activity::Handling && exit.is_some();
-                    match activity {
-                        _ if time.length() == 0 && !is_exit_itself => return Ok(()),
-                        Activity::Unknown => exit = None,
-                        Activity::SwitchedOut(WaitCause::Halted) if exit.is_some() => {
-                            let is_no_halt =
-                                exited.is_some_and(|(_, stay)| stay.known.contains(Known::NO_HALT));
-                            if about.has_switches && is_no_halt {
-                                activity = Activity::SwitchedOut(WaitCause::Blocked);
-                            }
-                        }
-                        _ => {}
-                    }
-                    let span = Span {
-                        activity,
-                        time,
-                        owner,
-                        exit,
-                        is_partial: false,
-                        is_estimate,
-                        is_nested: false,
-                    };
-                    visit_traced(span, &mut traced, &mut visit)
-                },
-            )?;
-            let Some(stay) = next else { return Ok(()) };
-            let span = Span {
-                activity: Activity::Guest,
-                time: stay.time,
-                owner: stay.owner,
-                exit: stay.known.contains(Known::EXIT).then_some(after),
-                is_partial: !stay.known.contains(Known::ENTRY | Known::EXIT),
-                is_estimate: stay.known.intersects(Known::START_IS_ESTIMATE | Known::END_IS_ESTIMATE),
-                is_nested: self.is_nested(stay),
-            };
-            if span.time.length() > 0 || !span.is_partial {
-                visit_traced(span, &mut traced, &mut visit)?;
-            }
-            (before, after) = (Some((after, stay)), stay.next as usize);
-        }
-    }
-
-    /// If the next exit's `kvm_exit` was lost, the samples that follow that exit seem to be of this one.
-    #[inline]
-    fn details_end(&self, stay: &Stay) -> u64 {
-        let next = self.stays.get(stay.next as usize);
-        let is_bare = |next: &&Stay| self.mark_of(next).is_some_and(|mark| mark.sample == NONE);
-        next.filter(is_bare).map_or(u64::MAX, |next| next.time.end)
-    }
-
-    fn mark_of(&self, stay: &Stay) -> Option<&'a Mark> {
-        if self.basis == Basis::Trace { self.marks.get(stay.source as usize) } else { None }
-    }
-
-    #[inline]
-    fn reason(&self, stay: &Stay) -> Option<ExitReason> {
-        match self.mark_of(stay) {
-            Some(mark) => reason_of(mark, self.samples),
-            None => self.samples.get(stay.source as usize)?.exit()?.reason,
-        }
-    }
-
-    #[inline]
-    fn is_nested(&self, stay: &Stay) -> bool {
-        let nesting = self.vcpus.get(stay.vcpu as usize).filter(|vcpu| vcpu.nested_vmcs.is_some());
-        nesting.is_some_and(|vcpu| {
-            self.mark_of(stay).and_then(Mark::vmcs).is_some_and(|vmcs| Some(vmcs) != vcpu.vmcs)
-        })
-    }
-
     fn event_of_mark(&self, mark: &Mark) -> Option<GuestEvent> {
         let vcpu = Some(mark.vcpu as usize).filter(|vcpu| *vcpu < self.vcpus.len());
         Some(GuestEvent { event: mark.event()?, owner: mark.owner, vcpu, exit: None })
     }
 
-    fn event_of_sample(&self, sample: &KvmSample) -> Option<GuestEvent> {
-        let (kind, ip) = match sample.said {
-            Said::Entry { ip } => (Kind::Entry, ip),
-            Said::Exit { ip, .. } => (Kind::Exit, ip),
-            _ => return None,
-        };
-        let bare = Mark::loss(sample.owner(), sample.time).event()?;
-        let event = Event { kind, guest_ip: ip.map(NonZeroU64::get), ..bare };
-        let vcpu = find(self.by_thread, sample.task).map(|vcpu| *vcpu as usize);
-        Some(GuestEvent { event, owner: sample.owner(), vcpu, exit: None })
+    /// With no trace: the number of the sample that an [`Exit::id`] stands for, or would if it were an exit.
+    pub(super) fn sample_at(&self, id: usize) -> Option<u32> {
+        if self.ranks.is_empty() { u32::try_from(id).ok() } else { Some(self.sample_order.get(id)?.1) }
     }
-}
 
-/// Visits the parts of a span that are traced, and drops from `traced` what no later span can touch.
-#[inline]
-fn visit_traced<E>(
-    span: Span,
-    traced: &mut &[Interval],
-    visit: &mut impl FnMut(Span) -> Result<(), E>,
-) -> Result<(), E> {
-    while traced.first().is_some_and(|time| time.end < span.time.start) {
-        traced.split_off_first();
+    fn event_of_sample(&self, id: usize) -> Option<GuestEvent> {
+        let (task, sample) =
+            self.threads.sample(self.sample_at(id)?).filter(|(_, sample)| sample.is_transition())?;
+        let (kind, owner) = (if sample.is_exit() { Kind::Exit } else { Kind::Entry }, sample.owner(task));
+        let event = Event { kind, guest_ip: sample.ip(), ..Mark::loss(owner, sample.time).event()? };
+        let vcpu = find(self.by_thread, task).map(|vcpu| *vcpu as usize);
+        Some(GuestEvent { event, owner, vcpu, exit: self.exit(id) })
     }
-    let parts = traced.iter().map_while(|time| time.clip(span.time));
-    parts
-        .filter(|time| time.length() > 0 || span.time.length() == 0)
-        .try_for_each(|time| visit(Span { time, ..span }))
 }

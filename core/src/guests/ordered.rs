@@ -8,29 +8,43 @@ pub(super) fn merge_sort<'a, T: Copy + 'a, K: Ord>(
     room: &impl Room<'a>,
     key: impl Fn(&T) -> K,
 ) -> Result<(), NoRoom> {
-    sort_halves(items, &mut List::default(), room, &key)
+    sort_runs(items, usize::BITS, &mut List::default(), room, &key).map(|_| ())
 }
 
 /// The most bytes of a fixed room that [`merge_sort`] takes, with the list that it sorts.
 pub(super) const fn bytes_to_sort<T: Copy>(count: usize) -> usize {
-    List::<T>::bytes_for(count).saturating_add(List::<T>::bytes_for(count / 2))
+    List::<T>::bytes_for(count).saturating_mul(2)
 }
 
-fn sort_halves<'a, T: Copy, K: Ord>(
+/// Sorts as many of the first items as make up to 2 to the power of `levels` runs, and returns their number.
+fn sort_runs<'a, T: Copy, K: Ord>(
     items: &mut [T],
+    levels: u32,
+    spare: &mut List<'a, T>,
+    room: &impl Room<'a>,
+    key: &impl Fn(&T) -> K,
+) -> Result<usize, NoRoom> {
+    let fall = items.iter().zip(items.iter().skip(1)).position(|(one, next)| key(one) > key(next));
+    let mut sorted = fall.map_or(items.len(), |last| last + 1);
+    for level in 0..levels {
+        let Some(rest) = items.get_mut(sorted..).filter(|rest| !rest.is_empty()) else { break };
+        let end = sorted + sort_runs(rest, level, spare, room, key)?;
+        merge(items.get_mut(..end).unwrap_or_default(), sorted, spare, room, key)?;
+        sorted = end;
+    }
+    Ok(sorted)
+}
+
+/// The items before `middle` are in order, and so are the others. Only those that overlap are touched.
+fn merge<'a, T: Copy, K: Ord>(
+    items: &mut [T],
+    middle: usize,
     spare: &mut List<'a, T>,
     room: &impl Room<'a>,
     key: &impl Fn(&T) -> K,
 ) -> Result<(), NoRoom> {
-    if items.iter().zip(items.iter().skip(1)).all(|(one, next)| key(one) <= key(next)) {
-        return Ok(());
-    }
-    let middle = items.len() / 2;
-    let Some((left, right)) = items.split_at_mut_checked(middle) else { return Ok(()) };
-    sort_halves(left, spare, room, key)?;
-    sort_halves(right, spare, room, key)?;
-    let Some(least) = right.first().map(key) else { return Ok(()) };
-    let settled = left.partition_point(|item| key(item) <= least);
+    let Some((left, [least, ..])) = items.split_at_checked(middle) else { return Ok(()) };
+    let settled = middle - left.iter().rev().take_while(|item| key(item) > key(least)).count();
     spare.truncate(0);
     spare.extend(room, left.get(settled..).unwrap_or_default())?;
     let (mut to, mut from) = (settled, middle);

@@ -1,15 +1,15 @@
 //! How much room the pass over the records takes.
 
-use super::error::MAX_VCPUS;
 use super::facts::Turn;
 use super::interval::Interval;
 use super::ordered::bytes_to_sort;
-use super::sample::{KvmSample, OpenExit};
 use super::schedule::{RecordLoss, ThreadNote};
-use super::sideband::{MAX_OWNERS, is_newest_first, is_note, is_read};
+use super::sideband::{MAX_OWNERS, is_newest_first, is_note, is_read, sieve_count};
+use super::sieve::Sieve;
+use super::threads::KvmThreads;
 use super::turns::Occupancy;
-use crate::perf_data::{AttrFlags, File, RecordKind, Task};
-use crate::recording::{Owner, Recording};
+use crate::perf_data::{AttrFlags, File, RecordKind};
+use crate::recording::{Owner, PIECE_RECORDS, Recording};
 use crate::room::{List, bytes_for};
 use crate::tracepoint::{Formats, TracepointKind};
 
@@ -21,12 +21,14 @@ pub(super) struct RecordCounts {
     pub(super) switches: usize,
     pub(super) notes: usize,
     records: usize,
+    pieces: usize,
 }
 
 impl RecordCounts {
     pub(super) fn of(recording: &Recording<'_>) -> Self {
         let formats = recording.data.as_ref().map(|data| Formats::of(&data.header)).unwrap_or_default();
-        let mut counts = Self::default();
+        let pieces = recording.data.as_ref().map_or(0, |data| data.pieces.len());
+        let mut counts = Self { pieces, ..Self::default() };
         for entry in recording.sideband(is_read) {
             let is_sample = entry.record.kind() == RecordKind::SAMPLE;
             let kind = entry.event.and_then(|(_, attr)| formats.kind_of(attr));
@@ -49,38 +51,38 @@ impl RecordCounts {
     }
 
     /// The most bytes of a fixed room that `Sideband::read` takes.
-    pub(super) fn bytes(self, recording: &Recording<'_>) -> usize {
-        self.bytes_with(recording.data.as_ref().map_or(0, |data| data.attrs.len()))
+    pub(super) fn bytes(self, recording: &Recording<'_>, threads: usize) -> usize {
+        self.bytes_with(recording.data.as_ref().map_or(0, |data| data.attrs.len()), threads)
     }
 
     /// The same for a request of turns only, before there is room to open the recording.
-    pub(super) fn bytes_for_turns(header: &File<'_>) -> usize {
+    pub(super) fn bytes_for_turns(header: &File<'_>, threads: usize) -> usize {
         let samples_count = Formats::of(header).has(TracepointKind::SchedSwitch)
             || header.events().any(|event| event.attr.flags.contains(AttrFlags::WRITE_BACKWARD));
         let mut counts = Self::default();
-        for kind in header.records().map_while(Result::ok).map(|record| record.kind()) {
+        for (index, record) in header.records().map_while(Result::ok).enumerate() {
+            let kind = record.kind();
+            counts.pieces = index / PIECE_RECORDS + 1;
             counts.records += usize::from(is_read(kind));
             counts.switches += usize::from(is_read(kind) && (samples_count || kind != RecordKind::SAMPLE));
             counts.notes += usize::from(is_note(kind));
         }
-        counts.bytes_with(header.events().count())
+        counts.bytes_with(header.events().count(), threads)
     }
 
-    fn bytes_with(self, events: usize) -> usize {
+    fn bytes_with(self, events: usize, threads: usize) -> usize {
         let Self { samples, switches, notes, .. } = self;
-        let threads = samples.min(MAX_VCPUS);
         let bytes = [
             bytes_for::<Option<TracepointKind>>(events),
             List::<(Owner, Occupancy)>::bytes_for(self.records.min(MAX_OWNERS)),
             bytes_for::<Owner>(self.records.min(MAX_OWNERS)),
-            List::<(Task, Option<u32>)>::bytes_for(threads),
-            List::<(u32, OpenExit)>::bytes_for(threads),
+            Sieve::bytes_for(sieve_count(threads).min(self.pieces), self.records, samples),
             bytes_to_sort::<Turn>(switches),
             bytes_to_sort::<RecordLoss>(switches),
             bytes_to_sort::<Interval>(switches),
             bytes_to_sort::<ThreadNote<'_>>(notes),
             bytes_to_sort::<(u32, u64)>(samples),
-            bytes_to_sort::<KvmSample>(samples),
+            KvmThreads::bytes_for(samples),
         ];
         bytes.into_iter().fold(0, usize::saturating_add)
     }

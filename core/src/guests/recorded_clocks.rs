@@ -62,7 +62,7 @@ impl<'a> Correlated<'a> {
         }
         let bytes = [
             bytes_to_correlate(header, given, MAX_RECORDED_CLOCKS, threads),
-            RecordCounts::bytes_for_turns(header),
+            RecordCounts::bytes_for_turns(header, threads),
             List::<Recorded>::bytes_for(MAX_RECORDED_CLOCKS),
             List::<(u64, u32)>::bytes_for(MAX_RECORDED_CLOCKS),
             List::<GivenOffset>::bytes_for(MAX_RECORDED_CLOCKS),

@@ -56,11 +56,11 @@ impl<'a> Roster<'a> {
         Ok(Self::group(members, recording, &schedule, room)?)
     }
 
-    /// The most bytes of a fixed room that [`new`](Self::new) takes.
-    pub fn bytes_for(correlated: &Correlated<'_>) -> usize {
+    /// The most bytes of a fixed room that [`new`](Self::new) takes on so many threads.
+    pub fn bytes_for(correlated: &Correlated<'_>, threads: usize) -> usize {
         let recording = &correlated.recording;
         Self::own_bytes(correlated)
-            .saturating_add(RecordCounts::of(recording).without_samples().bytes(recording))
+            .saturating_add(RecordCounts::of(recording).without_samples().bytes(recording, threads))
     }
 
     pub(super) fn own_bytes(correlated: &Correlated<'_>) -> usize {

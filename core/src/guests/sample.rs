@@ -1,149 +1,159 @@
 //! KVM's tracepoints, as they are stored.
 
-use core::num::NonZeroU64;
-
-use super::error::{MAX_VCPUS, NONE};
-use super::ordered::SmallMap;
+use super::interval::Interval;
+use super::schedule::Schedule;
 use crate::perf_data::Task;
 use crate::recording::Owner;
-use crate::room::{NoRoom, Room};
-use crate::tracepoint::{Access, ExitReason, Isa, KvmExit, Tracepoint, UserspaceExit};
+use crate::tracepoint::{Access, AccessKind, ExitReason, Isa, KvmExit, Tracepoint, UserspaceExit};
 
-/// What a sample says, in the least space: there may be many millions.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Said {
-    Entry {
-        ip: Option<NonZeroU64>,
-    },
-    Exit {
-        ip: Option<NonZeroU64>,
-        qualification: u64,
-        has_qualification: bool,
-        isa: Option<Isa>,
-        code: u32,
-    },
-    Access(Access),
-    Userspace(UserspaceExit),
-    /// The thread has slept in a halt for so many nanoseconds.
-    Slept(u64),
+/// Stands for the CPU where perf followed threads. No host has so many.
+const NO_CPU: u16 = u16::MAX;
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+enum Topic {
+    Entry,
+    Exit(Option<Isa>),
+    QualifiedExit(Option<Isa>),
+    Read(AccessKind),
+    Write(AccessKind),
+    Userspace,
+    Sleep,
 }
 
-impl Said {
-    #[inline]
-    pub(super) fn of(tracepoint: &Tracepoint<'_>) -> Option<Self> {
-        Some(match *tracepoint {
-            Tracepoint::Entry(entry) => Self::Entry { ip: entry.ip.and_then(NonZeroU64::new) },
-            Tracepoint::Exit(exit) => Self::Exit {
-                ip: exit.ip.and_then(NonZeroU64::new),
-                qualification: exit.qualification.unwrap_or(0),
-                has_qualification: exit.qualification.is_some(),
-                isa: exit.reason.map(|reason| reason.isa),
-                code: exit.reason.map_or(0, |reason| reason.code),
-            },
-            Tracepoint::Access(access) => Self::Access(access),
-            Tracepoint::UserspaceExit(exit) => Self::Userspace(exit),
-            Tracepoint::HaltEnd { nanoseconds, slept: true } => Self::Slept(nanoseconds),
-            _ => return None,
-        })
-    }
-}
-
+/// A sample in the least space: there may be many millions. Its thread is that of its list.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct KvmSample {
     pub(super) time: u64,
-    pub(super) task: Task,
-    /// `NONE` where perf followed threads.
-    cpu: u32,
-    /// The next sample that tells more of the same exit.
-    detail: u32,
-    pub(super) said: Said,
+    /// An IP or 0, an address, an errno, or the nanoseconds of a sleep.
+    value: u64,
+    qualification: u64,
+    reason: u32,
+    cpu: u16,
+    topic: Topic,
+}
+
+const _: () = assert!(size_of::<KvmSample>() == 32);
+
+/// What samples tell of an exit.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Told {
+    pub(super) exit: KvmExit,
+    pub(super) access: Option<Access>,
+    pub(super) userspace: Option<UserspaceExit>,
 }
 
 impl KvmSample {
-    pub(super) fn new(time: u64, owner: Owner, task: Task, said: Said) -> Self {
-        let cpu = if let Owner::Cpu(cpu) = owner { cpu } else { NONE };
-        Self { time, task, cpu, detail: NONE, said }
+    pub(super) const EMPTY: Self =
+        Self { time: 0, value: 0, qualification: 0, reason: 0, cpu: NO_CPU, topic: Topic::Entry };
+
+    #[inline(always)]
+    pub(super) fn new(time: u64, owner: Owner, tracepoint: &Tracepoint<'_>) -> Option<Self> {
+        let cpu = match owner {
+            Owner::Cpu(cpu) => u16::try_from(cpu).ok().filter(|cpu| *cpu != NO_CPU)?,
+            Owner::Thread(_) => NO_CPU,
+        };
+        let with = |topic, value| Self { time, cpu, topic, value, ..Self::EMPTY };
+        Some(match *tracepoint {
+            Tracepoint::Entry(entry) => with(Topic::Entry, entry.ip.unwrap_or(0)),
+            Tracepoint::Exit(KvmExit { ip, reason, qualification, .. }) => {
+                let isa = reason.map(|reason| reason.isa);
+                let topic =
+                    if qualification.is_some() { Topic::QualifiedExit(isa) } else { Topic::Exit(isa) };
+                Self {
+                    qualification: qualification.unwrap_or(0),
+                    reason: reason.map_or(0, |reason| reason.code),
+                    ..with(topic, ip.unwrap_or(0))
+                }
+            }
+            Tracepoint::Access(Access { kind, address, write }) => {
+                with(if write { Topic::Write(kind) } else { Topic::Read(kind) }, address)
+            }
+            Tracepoint::UserspaceExit(exit) => {
+                Self { reason: exit.reason, ..with(Topic::Userspace, exit.errno.cast_unsigned().into()) }
+            }
+            Tracepoint::HaltEnd { nanoseconds, slept: true } => with(Topic::Sleep, nanoseconds),
+            _ => return None,
+        })
     }
 
-    pub(super) const fn owner(&self) -> Owner {
-        if self.cpu == NONE { Owner::Thread(self.task.tid) } else { Owner::Cpu(self.cpu) }
+    #[inline(always)]
+    pub(super) fn owner(&self, task: Task) -> Owner {
+        if self.cpu == NO_CPU { Owner::Thread(task.tid) } else { Owner::Cpu(self.cpu.into()) }
     }
 
-    #[inline]
+    #[inline(always)]
+    pub(super) const fn is_entry(&self) -> bool {
+        matches!(self.topic, Topic::Entry)
+    }
+
+    #[inline(always)]
+    pub(super) const fn is_exit(&self) -> bool {
+        matches!(self.topic, Topic::Exit(_) | Topic::QualifiedExit(_))
+    }
+
+    #[inline(always)]
+    pub(super) const fn is_transition(&self) -> bool {
+        self.is_entry() | self.is_exit()
+    }
+
+    #[inline(always)]
+    pub(super) const fn is_sleep(&self) -> bool {
+        matches!(self.topic, Topic::Sleep)
+    }
+
+    /// For a sleep, where ticks are nanoseconds.
+    pub(super) const fn slept(&self) -> Interval {
+        Interval { start: self.time.saturating_sub(self.value), end: self.time }
+    }
+
+    /// For an entry or an exit.
+    #[inline(always)]
+    pub(super) fn ip(&self) -> Option<u64> {
+        Some(self.value).filter(|ip| *ip != 0)
+    }
+
+    #[inline(always)]
     pub(super) fn exit(&self) -> Option<KvmExit> {
-        let Said::Exit { ip, qualification, has_qualification, isa, code } = self.said else { return None };
+        let (Topic::Exit(isa) | Topic::QualifiedExit(isa)) = self.topic else { return None };
         Some(KvmExit {
-            ip: ip.map(NonZeroU64::get),
-            reason: isa.map(|isa| ExitReason { isa, code }),
-            qualification: has_qualification.then_some(qualification),
+            ip: self.ip(),
+            reason: isa.map(|isa| ExitReason { isa, code: self.reason }),
+            qualification: matches!(self.topic, Topic::QualifiedExit(_)).then_some(self.qualification),
             vcpu_id: None,
         })
     }
 
-    /// For an exit: what it was about, and how it went out to user space, by the samples up to a time.
-    #[inline]
-    pub(super) fn details(&self, samples: &[Self], until: u64) -> (Option<Access>, Option<UserspaceExit>) {
-        let (mut access, mut userspace, mut next) = (None, None, self.detail);
-        while let Some(sample) = samples.get(next as usize).filter(|sample| sample.time <= until) {
-            match sample.said {
-                Said::Access(found) => access = Some(found),
-                Said::Userspace(found) => userspace = Some(found),
-                _ => {}
-            }
-            next = sample.detail;
+    /// For an exit: it, with the first access and the first return to user space that follow on its thread.
+    ///
+    /// `later` loses all before the next entry or exit. Samples after `until` or after lost records may be another exit's.
+    #[inline(always)]
+    pub(super) fn tell(&self, task: Task, later: &mut &[Self], until: u64, schedule: &Schedule<'_>) -> Told {
+        let (mut access, mut userspace) = (None::<&Self>, None::<&Self>);
+        while let [detail, rest @ ..] = *later
+            && !detail.is_transition()
+        {
+            *later = rest;
+            let is_userspace = matches!(detail.topic, Topic::Userspace);
+            access = access.or(Some(detail).filter(|_| !is_userspace));
+            userspace = userspace.or(Some(detail).filter(|_| is_userspace));
         }
-        (access, userspace)
-    }
-}
-
-/// The exit that a thread is handling.
-#[derive(Clone, Copy)]
-pub(super) struct OpenExit {
-    time: u64,
-    /// Its last sample so far.
-    last: u32,
-    lacks_access: bool,
-    lacks_userspace: bool,
-}
-
-impl OpenExit {
-    const NONE: Self = Self { time: 0, last: NONE, lacks_access: false, lacks_userspace: false };
-}
-
-/// Links each exit to the first access and the first return to user space that follow on its thread.
-///
-/// `was_lost` says whether records are missing between two times, among which may be another exit.
-pub(super) fn link_details<'a>(
-    samples: &mut [KvmSample],
-    room: &impl Room<'a>,
-    was_lost: impl Fn(Owner, u64, u64) -> bool,
-) -> Result<(), NoRoom> {
-    let mut threads = SmallMap::new(MAX_VCPUS);
-    for index in 0..samples.len() {
-        let Some(&sample) = samples.get(index) else { break };
-        let Some(open) = threads.entry(room, sample.task.tid, OpenExit::NONE)? else { continue };
-        let lacks = match sample.said {
-            Said::Exit { .. } => {
-                *open = OpenExit {
-                    time: sample.time,
-                    last: index as u32,
-                    lacks_access: true,
-                    lacks_userspace: true,
-                };
-                continue;
-            }
-            Said::Entry { .. } => {
-                *open = OpenExit::NONE;
-                continue;
-            }
-            Said::Access(_) => &mut open.lacks_access,
-            Said::Userspace(_) => &mut open.lacks_userspace,
-            Said::Slept(_) => continue,
+        let is_its_own = |detail: &&Self| {
+            let since = Interval { start: self.time, end: detail.time };
+            detail.time <= until && !schedule.has_loss(detail.owner(task), since)
         };
-        if core::mem::take(lacks) && !was_lost(sample.owner(), open.time, sample.time) {
-            samples.get_mut(open.last as usize).into_iter().for_each(|last| last.detail = index as u32);
-            open.last = index as u32;
+        Told {
+            exit: self.exit().unwrap_or_default(),
+            access: access.filter(is_its_own).and_then(|detail| match detail.topic {
+                Topic::Read(kind) | Topic::Write(kind) => Some(Access {
+                    kind,
+                    address: detail.value,
+                    write: matches!(detail.topic, Topic::Write(_)),
+                }),
+                _ => None,
+            }),
+            userspace: userspace
+                .filter(is_its_own)
+                .map(|detail| UserspaceExit { reason: detail.reason, errno: detail.value as i32 }),
         }
     }
-    Ok(())
 }

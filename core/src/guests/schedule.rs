@@ -153,7 +153,12 @@ impl<'a> Schedule<'a> {
     }
 
     /// Whether records of this owner are missing within an interval.
+    #[inline(always)]
     pub(super) fn has_loss(&self, owner: Owner, time: Interval) -> bool {
+        !self.losses.is_empty() && self.has_own_loss(owner, time)
+    }
+
+    fn has_own_loss(&self, owner: Owner, time: Interval) -> bool {
         let own = touching(with_key(self.losses, owner, |loss| loss.owner), time, |loss| loss.time);
         own.iter().any(|loss| loss.time.overlap(time) > 0)
     }

@@ -1,11 +1,12 @@
 //! The one pass over the host's records: switches, names and tracepoints.
 
-use super::error::{GuestsError, MAX_VCPUS, MAX_VM_EVENTS};
+use super::error::{GuestsError, MAX_VM_EVENTS};
 use super::facts::Turn;
 use super::interval::{Interval, unite};
 use super::ordered::{SmallMap, merge_sort};
-use super::sample::{KvmSample, Said, link_details};
 use super::schedule::{RecordLoss, Schedule, ThreadChange, ThreadNote};
+use super::sieve::{Leftover, Mesh, Sieve, is_schedulers};
+use super::threads::{Batch, KvmThreads};
 use super::turns::{Occupancy, Settled};
 use crate::perf_data::{Attr, AttrFlags, Body, RecordKind, Task, TimeConv};
 use crate::recording::{Entry, Owner, Recording};
@@ -15,8 +16,8 @@ use crate::tracepoint::{Formats, Tracepoint, TracepointKind};
 /// The most CPUs, or threads that perf followed, whose switches are read.
 pub(super) const MAX_OWNERS: usize = 1 << 14;
 
-/// With more samples than this, space for all the rest is taken at once.
-const FEW_SAMPLES: usize = 1 << 14;
+/// So many pieces for each of several threads are sifted at a time, which evens out their costs.
+const PIECES_PER_THREAD: usize = 8;
 
 /// What a pass is to keep.
 #[derive(Clone, Copy)]
@@ -29,26 +30,22 @@ pub(super) struct SidebandRequest {
     pub(super) only_turns: Option<Interval>,
 }
 
+#[derive(Default)]
 pub(super) struct Sideband<'a> {
     pub(super) schedule: Schedule<'a>,
-    /// In time order.
-    pub(super) samples: &'a [KvmSample],
-    /// The threads that entered or left a guest, in order, each with KVM's number for its vCPU.
-    pub(super) kvm_threads: &'a [(Task, Option<u32>)],
-    pub(super) has_too_many_threads: bool,
+    pub(super) threads: KvmThreads<'a>,
+    /// How many entries and exits follow one of their own kind.
+    pub(super) unpaired: u64,
     /// The CPUs or threads that have records, in order.
     pub(super) owners: &'a [Owner],
 }
 
 struct SidebandPass<'a, 'r, R> {
     room: &'r R,
-    request: SidebandRequest,
+    mesh: &'r Mesh<'r, 'a>,
+    trace_end: u64,
     /// In nanoseconds, as are `first_switch` and `last_record`.
     wanted: Interval,
-    formats: Formats,
-    /// For each event.
-    kinds: &'a [Option<TracepointKind>],
-    follows_threads: bool,
     /// An event asks for switch records. On an isolated CPU there are none.
     expects_switch_records: bool,
     has_switch_records: bool,
@@ -56,14 +53,13 @@ struct SidebandPass<'a, 'r, R> {
     is_cpu_wide: bool,
     first_switch: u64,
     last_record: u64,
-    sideband_bytes: usize,
     owners: SmallMap<'a, Owner, Occupancy>,
-    kvm_threads: SmallMap<'a, Task, Option<u32>>,
     turns: List<'a, Turn>,
     losses: List<'a, RecordLoss>,
     notes: List<'a, ThreadNote<'a>>,
     wakeups: List<'a, (u32, u64)>,
-    samples: List<'a, KvmSample>,
+    batches: List<'a, Batch<'a>>,
+    samples: usize,
 }
 
 pub(super) fn is_read(kind: RecordKind) -> bool {
@@ -78,8 +74,24 @@ pub(super) fn is_newest_first(attr: &Attr) -> bool {
 }
 
 /// Whether `perf inject --guest-data` merged a sample in. One that the host took in a guest has the same mode.
-fn is_merged_in(recording: &Recording<'_>, entry: &Entry<'_>) -> bool {
+#[inline(always)]
+pub(super) fn is_merged_in(recording: &Recording<'_>, entry: &Entry<'_>) -> bool {
     entry.record.mode().is_guest() && recording.indexed(entry).is_some_and(|event| event.guest.is_some())
+}
+
+/// The records that perf makes up have none.
+#[inline(always)]
+pub(super) fn time_of(entry: &Entry<'_>) -> Option<u64> {
+    entry.id.time.filter(|time| !matches!(*time, 0 | u64::MAX))
+}
+
+#[inline(always)]
+pub(super) fn owner_of_entry(entry: &Entry<'_>, task: Task, follows_threads: bool) -> Owner {
+    entry.id.cpu.filter(|_| !follows_threads).map_or(Owner::Thread(task.tid), Owner::Cpu)
+}
+
+pub(super) const fn sieve_count(threads: usize) -> usize {
+    if threads > 1 { threads.saturating_mul(PIECES_PER_THREAD) } else { 1 }
 }
 
 pub(super) fn is_note(kind: RecordKind) -> bool {
@@ -92,9 +104,22 @@ impl<'a> Sideband<'a> {
         request: SidebandRequest,
         room: &impl Room<'a>,
     ) -> Result<Self, GuestsError> {
-        let attrs = recording.data.as_ref().map_or(&[][..], |data| data.attrs);
-        let formats = recording.data.as_ref().map(|data| Formats::of(&data.header)).unwrap_or_default();
-        let record_bytes = recording.data.as_ref().map_or(0, |data| data.header.records().rest().0.len());
+        let Some(data) = &recording.data else { return Ok(Self::default()) };
+        let (attrs, formats) = (data.attrs, Formats::of(&data.header));
+        let is_wanted =
+            |kind: &TracepointKind| request.only_turns.is_none() || *kind == TracepointKind::SchedSwitch;
+        let mesh = Mesh {
+            recording,
+            data,
+            kinds: room
+                .lend_with(attrs.len(), |index| formats.kind_of(attrs.get(index)?).filter(is_wanted))?,
+            formats,
+            clock: request.clock,
+            follows_threads: recording
+                .queues
+                .iter()
+                .any(|queue| matches!(queue.owner, Some(Owner::Thread(_)))),
+        };
         let in_ns = |clock: TimeConv, time: Interval| Interval {
             start: clock.to_ns(time.start),
             end: clock.to_ns(time.end),
@@ -102,14 +127,9 @@ impl<'a> Sideband<'a> {
         let wanted = request.clock.zip(request.only_turns).map(|(clock, time)| in_ns(clock, time));
         let mut pass = SidebandPass {
             room,
-            request,
+            mesh: &mesh,
+            trace_end: request.trace_end,
             wanted: wanted.filter(|time| time.start <= time.end).unwrap_or(Interval::ALL),
-            kinds: room.lend_with(attrs.len(), |index| formats.kind_of(attrs.get(index)?))?,
-            formats,
-            follows_threads: recording
-                .queues
-                .iter()
-                .any(|queue| matches!(queue.owner, Some(Owner::Thread(_)))),
             has_switch_records: false,
             expects_switch_records: attrs
                 .iter()
@@ -118,43 +138,75 @@ impl<'a> Sideband<'a> {
             is_cpu_wide: false,
             first_switch: u64::MAX,
             last_record: 0,
-            sideband_bytes: record_bytes.saturating_sub(recording.trace_bytes() as usize),
             owners: SmallMap::new(MAX_OWNERS),
-            kvm_threads: SmallMap::new(MAX_VCPUS),
             turns: List::default(),
             losses: List::default(),
             notes: List::default(),
             wakeups: List::default(),
-            samples: List::default(),
+            batches: List::default(),
+            samples: 0,
         };
-        recording.sideband(is_read).filter(|entry| !is_merged_in(recording, entry)).try_for_each(
-            |entry| match entry.record.kind() {
-                RecordKind::LOST_SAMPLES => Ok(pass.visit_total(recording, &entry)?),
-                _ => pass.visit(&entry),
-            },
-        )?;
+        let sieves =
+            room.lend_with(data.pieces.len().min(sieve_count(room.threads())), |_| Sieve::default())?;
+        let mut pieces = data.pieces.iter();
+        while pieces.len() > 0 && !sieves.is_empty() {
+            sieves.iter_mut().for_each(|sieve| sieve.piece = pieces.next());
+            room.share(sieves, |sieve| sieve.failure = sieve.run(&mesh, room).err());
+            sieves.iter().try_for_each(|sieve| pass.take_over(sieve))?;
+        }
         Ok(pass.finish()?)
     }
 
     /// Keeps only the threads' names, for when perf's time cannot be set against the trace's.
     pub(super) fn forget_times(&mut self) {
-        (self.schedule, self.samples) = (Schedule { notes: self.schedule.notes, ..Schedule::default() }, &[]);
+        self.schedule = Schedule { notes: self.schedule.notes, ..Schedule::default() };
+        self.threads = KvmThreads::default();
     }
 }
 
 impl<'a, R: Room<'a>> SidebandPass<'a, '_, R> {
     fn ticks(&self, nanoseconds: u64) -> u64 {
-        self.request.clock.map_or(nanoseconds, |clock| clock.to_tsc(nanoseconds))
+        self.mesh.ticks(nanoseconds)
+    }
+
+    fn take_over(&mut self, sieve: &Sieve<'a>) -> Result<(), GuestsError> {
+        sieve.failure.map_or(Ok(()), Err)?;
+        let (Mesh { recording, data, .. }, Some(piece)) = (self.mesh, sieve.piece) else { return Ok(()) };
+        for batch in sieve.batches() {
+            self.samples += batch.samples.len();
+            self.batches.push(self.room, batch)?;
+        }
+        if self.samples > MAX_VM_EVENTS {
+            return Err(GuestsError::TooManyEvents);
+        }
+        for leftover in sieve.leftovers.iter() {
+            match *leftover {
+                Leftover::Reached(owner, time) => {
+                    if let Some(state) = self.owners.entry(self.room, owner, Occupancy::new(owner))? {
+                        self.last_record = self.last_record.max(state.advance(time));
+                    }
+                }
+                Leftover::Record(offset) => {
+                    let Some(Ok(record)) = data.records_from(piece, offset).next() else { continue };
+                    match data.entry_in(piece, record) {
+                        entry if entry.is_from_guest() || is_merged_in(recording, &entry) => {}
+                        entry if record.kind() == RecordKind::LOST_SAMPLES => self.visit_total(&entry)?,
+                        entry => self.visit(&entry)?,
+                    }
+                }
+            }
+        }
+        Ok(())
     }
 
     /// perf ends with a count of all that each event lost, which has no time.
     #[cold]
-    fn visit_total(&mut self, recording: &Recording<'a>, entry: &Entry<'a>) -> Result<(), NoRoom> {
+    fn visit_total(&mut self, entry: &Entry<'a>) -> Result<(), NoRoom> {
         let is_total = entry.id.time.is_none_or(|time| time == 0) && !entry.record.is_filtered_out();
-        let cpu = recording.indexed(entry).map_or(entry.id.cpu, |event| event.cpu);
+        let cpu = self.mesh.recording.indexed(entry).map_or(entry.id.cpu, |event| event.cpu);
         if let (Ok(Body::Lost(count)), Some(owner)) = (entry.record.body(), cpu.map(Owner::Cpu))
             && is_total
-            && !self.follows_threads
+            && !self.mesh.follows_threads
             && let Some(state) = self.owners.entry(self.room, owner, Occupancy::new(owner))?
         {
             state.lost_in_all(count);
@@ -163,9 +215,8 @@ impl<'a, R: Room<'a>> SidebandPass<'a, '_, R> {
     }
 
     #[inline]
-    fn visit(&mut self, entry: &Entry<'a>) -> Result<(), GuestsError> {
-        // The records that perf makes up have no time.
-        let time = entry.id.time.filter(|time| !matches!(*time, 0 | u64::MAX));
+    fn visit(&mut self, entry: &Entry<'a>) -> Result<(), NoRoom> {
+        let time = time_of(entry);
         let body = if entry.record.kind() == RecordKind::SAMPLE { None } else { entry.record.body().ok() };
         if let Some((task, change)) = body.as_ref().and_then(thread_change) {
             self.notes.push(
@@ -174,21 +225,21 @@ impl<'a, R: Room<'a>> SidebandPass<'a, '_, R> {
             )?;
         }
         let Some((time, task)) = time.zip(entry.id.task) else { return Ok(()) };
-        let owner =
-            entry.id.cpu.filter(|_| !self.follows_threads).map_or(Owner::Thread(task.tid), Owner::Cpu);
-        let tracepoint = self.tracepoint_of(entry);
+        let owner = owner_of_entry(entry, task, self.mesh.follows_threads);
+        let kind = self.mesh.kind_of(entry).filter(|kind| is_schedulers(*kind));
+        let tracepoint = kind.and_then(|kind| self.mesh.decode(kind, entry));
+        if let Some(Tracepoint::Wakeup { tid }) = tracepoint {
+            self.wakeups.push(self.room, (tid, self.ticks(time)))?;
+        }
         let Some(state) = self.owners.entry(self.room, owner, Occupancy::new(owner))? else { return Ok(()) };
         self.last_record = self.last_record.max(time);
         if entry.event.is_some_and(|(_, attr)| is_newest_first(attr)) {
             let settled = state.goes_back(time);
-            self.keep(settled)?;
-            let tracepoint = tracepoint.filter(|_| self.request.only_turns.is_none());
-            return tracepoint
-                .map_or(Ok(()), |tracepoint| self.keep_tracepoint(&tracepoint, time, owner, task));
+            return self.keep(settled);
         }
         if let Some(Body::Lost(count)) = body {
             let settled = state.loses(count, Some(task).filter(|task| task.tid != u32::MAX), time);
-            return Ok(self.keep(settled)?);
+            return self.keep(settled);
         }
         let now = state.advance(time);
         let settled = match (body, tracepoint) {
@@ -207,7 +258,7 @@ impl<'a, R: Room<'a>> SidebandPass<'a, '_, R> {
             }
             (Some(Body::Exit(task)), _) => {
                 let settled = state.ends(task, now);
-                return Ok(self.keep(settled)?);
+                return self.keep(settled);
             }
             (_, Some(Tracepoint::Switch(switch))) if !self.has_switch_records => {
                 let pid = if task.tid == switch.previous_tid { task.pid } else { u32::MAX };
@@ -218,60 +269,10 @@ impl<'a, R: Room<'a>> SidebandPass<'a, '_, R> {
                 self.saw_switch = self.is_cpu_wide;
                 state.leaves(previous, Some(next), switch.preempted, now)
             }
-            (_, Some(tracepoint)) if self.request.only_turns.is_none() => {
-                return self.keep_tracepoint(&tracepoint, time, owner, task);
-            }
             _ => return Ok(()),
         };
         self.first_switch = self.first_switch.min(time);
-        Ok(self.keep(settled)?)
-    }
-
-    #[inline]
-    fn tracepoint_of(&self, entry: &Entry<'a>) -> Option<Tracepoint<'a>> {
-        let (event, attr) = entry.event.filter(|_| entry.record.kind() == RecordKind::SAMPLE)?;
-        let kind = (*self.kinds.get(event)?)?;
-        if self.request.only_turns.is_some() && kind != TracepointKind::SchedSwitch {
-            return None;
-        }
-        self.formats.decode(kind, entry.record.raw_data(attr)?)
-    }
-
-    #[inline]
-    fn keep_tracepoint(
-        &mut self,
-        tracepoint: &Tracepoint<'_>,
-        time: u64,
-        owner: Owner,
-        task: Task,
-    ) -> Result<(), GuestsError> {
-        let time = self.ticks(time);
-        let vcpu_id = match *tracepoint {
-            Tracepoint::Wakeup { tid } => return Ok(self.wakeups.push(self.room, (tid, time))?),
-            Tracepoint::Entry(entry) => Some(entry.vcpu_id),
-            Tracepoint::Exit(exit) => Some(exit.vcpu_id),
-            _ => None,
-        };
-        if let Some(id) = vcpu_id
-            && let Some(known) = self.kvm_threads.entry(self.room, task, id)?
-        {
-            *known = known.or(id);
-        }
-        let Some(said) = Said::of(tracepoint) else { return Ok(()) };
-        let sample = KvmSample::new(time, owner, task, said);
-        if self.samples.len() == FEW_SAMPLES && !self.room.is_fixed() {
-            /// Few samples of KVM's tracepoints take less in the file.
-            const SAMPLE_BYTES: usize = 96;
-            self.samples.reserve(
-                self.room,
-                (self.sideband_bytes / SAMPLE_BYTES).min(MAX_VM_EVENTS),
-                sample,
-            )?;
-        }
-        if self.samples.len() == MAX_VM_EVENTS {
-            return Err(GuestsError::TooManyEvents);
-        }
-        Ok(self.samples.push(self.room, sample)?)
+        self.keep(settled)
     }
 
     #[inline(always)]
@@ -297,7 +298,7 @@ impl<'a, R: Room<'a>> SidebandPass<'a, '_, R> {
         }
         // The thread that tracing starts in is soon out of date, unless switches are recorded.
         let has_switches = (self.saw_switch || self.expects_switch_records) && self.first_switch != u64::MAX;
-        let end = self.ticks(self.last_record).max(self.request.trace_end);
+        let end = self.ticks(self.last_record).max(self.trace_end);
         let extent = has_switches.then(|| Interval { start: self.ticks(self.first_switch).min(end), end });
         match extent {
             Some(Interval { start, end }) => {
@@ -312,7 +313,6 @@ impl<'a, R: Room<'a>> SidebandPass<'a, '_, R> {
         merge_sort(&mut self.notes, room, |note| (note.task.tid, note.time))?;
         merge_sort(&mut self.wakeups, room, |wakeup| *wakeup)?;
         merge_sort(&mut self.losses, room, |loss| (loss.owner, loss.time.start))?;
-        merge_sort(&mut self.samples, room, |sample| sample.time)?;
         let any_losses = room.lend_with(self.losses.len(), |index| {
             self.losses.get(index).map(|loss| loss.time).unwrap_or_default()
         })?;
@@ -326,16 +326,13 @@ impl<'a, R: Room<'a>> SidebandPass<'a, '_, R> {
             extent,
             is_cpu_wide: self.is_cpu_wide,
         };
-        link_details(&mut self.samples, room, |owner, start, end| {
-            schedule.has_loss(owner, Interval { start, end })
-        })?;
+        let (threads, unpaired) = KvmThreads::gather(self.batches, room)?;
         let owner = |index: usize| self.owners.entries.get(index).map_or(Owner::Cpu(0), |(owner, _)| *owner);
         Ok(Sideband {
             owners: room.lend_with(self.owners.entries.len(), owner)?,
             schedule,
-            samples: self.samples.into_slice(),
-            has_too_many_threads: self.kvm_threads.is_overfull,
-            kvm_threads: self.kvm_threads.entries.into_slice(),
+            threads,
+            unpaired,
         })
     }
 }

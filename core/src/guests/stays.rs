@@ -1,4 +1,4 @@
-//! Stays in a guest, in the order of their ends, each linked to its vCPU's next.
+//! The trace's stays in a guest, in the order of their ends, each linked to its vCPU's next.
 
 use bitflags::bitflags;
 
@@ -7,11 +7,9 @@ use super::facts::Wait;
 use super::identity::reason_of;
 use super::interval::Interval;
 use super::mark::{Has, Mark};
-use super::ordered::{find, with_key};
-use super::sample::{KvmSample, Said};
-use super::schedule::Schedule;
+use super::ordered::with_key;
+use super::threads::KvmThreads;
 use super::witness::StayMarks;
-use crate::perf_data::Task;
 use crate::recording::Owner;
 use crate::room::{List, NoRoom, Room, bytes_for};
 use crate::tracepoint::ExitReason;
@@ -22,9 +20,8 @@ bitflags! {
     pub(super) struct Known: u16 {
         const ENTRY = 1;
         const EXIT = 1 << 1;
-        /// Without it the stay only counts as an exit, and is not linked.
+        /// Without it the stay only counts as an exit.
         const TIME = 1 << 2;
-        const HANDLING = 1 << 3;
         const START_IS_ESTIMATE = 1 << 4;
         const END_IS_ESTIMATE = 1 << 5;
         /// One of its times may be much too early.
@@ -36,7 +33,8 @@ bitflags! {
 }
 
 impl Known {
-    fn of_reason(reason: Option<ExitReason>) -> Self {
+    #[inline(always)]
+    pub(super) fn of_reason(reason: Option<ExitReason>) -> Self {
         reason.map_or(Self::empty(), |reason| if reason.is_halt() { Self::HALT } else { Self::NO_HALT })
     }
 }
@@ -44,12 +42,10 @@ impl Known {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Stay {
     pub(super) time: Interval,
-    /// Of its exit.
-    pub(super) handling: u64,
     pub(super) owner: Owner,
     pub(super) vcpu: u32,
     pub(super) next: u32,
-    /// The mark that tells most of it or, with no trace, the sample of its exit.
+    /// The mark that tells most of it.
     pub(super) source: u32,
     pub(super) coverage: u32,
     pub(super) known: Known,
@@ -63,8 +59,6 @@ struct Tail<'a> {
     time: u64,
     /// Its waits that are not over by then.
     waits: &'a [Wait],
-    /// A `kvm_entry` that has no `kvm_exit` yet.
-    entry: Option<(u64, Owner)>,
 }
 
 pub(super) struct Stays<'a> {
@@ -75,7 +69,7 @@ pub(super) struct Stays<'a> {
 }
 
 impl<'a> Stays<'a> {
-    /// The most bytes of a fixed room for so many marks or samples, and vCPUs.
+    /// The most bytes of a fixed room for so many marks and vCPUs.
     pub(super) fn bytes_for(events: usize, vcpus: usize) -> usize {
         List::<Stay>::bytes_for(events).saturating_add(bytes_for::<u32>(vcpus) + bytes_for::<Tail<'_>>(vcpus))
     }
@@ -86,8 +80,7 @@ impl<'a> Stays<'a> {
         exits: usize,
         room: &impl Room<'a>,
     ) -> Result<Self, NoRoom> {
-        let tail =
-            |vcpu| Tail { last: NONE, time: 0, waits: with_key(waits, vcpu, |wait| wait.vcpu), entry: None };
+        let tail = |vcpu| Tail { last: NONE, time: 0, waits: with_key(waits, vcpu, |wait| wait.vcpu) };
         let mut stays = Self {
             list: List::default(),
             first: room.lend(vcpus, NONE)?,
@@ -105,7 +98,7 @@ impl<'a> Stays<'a> {
         &mut self,
         marks: &[Mark],
         order: &[(u64, u32)],
-        samples: &[KvmSample],
+        threads: KvmThreads<'_>,
         room: &impl Room<'a>,
     ) -> Result<(), NoRoom> {
         for stay in order.iter().filter_map(|(_, index)| StayMarks::ending_at(marks, *index as usize)) {
@@ -117,7 +110,7 @@ impl<'a> Stays<'a> {
                 continue;
             }
             let opening_has = |flag| opening.is_some_and(|mark| mark.has.contains(flag));
-            let mut known = Known::of_reason(reason_of(closing, samples).filter(|_| is_exit));
+            let mut known = Known::of_reason(reason_of(closing, threads).filter(|_| is_exit));
             known.set(Known::ENTRY, opening.is_some_and(|mark| mark.is(Kind::Entry)));
             known.set(Known::EXIT, is_exit);
             known.set(Known::TIME, end.is_some());
@@ -133,58 +126,6 @@ impl<'a> Stays<'a> {
             )?;
         }
         Ok(())
-    }
-
-    /// Returns how many entries and exits follow one of their own kind.
-    pub(super) fn add_sampled(
-        &mut self,
-        samples: &[KvmSample],
-        by_thread: &[(Task, u32)],
-        schedule: &Schedule<'a>,
-        room: &impl Room<'a>,
-    ) -> Result<u64, NoRoom> {
-        let mut unmatched = 0;
-        for (sample, index) in samples.iter().zip(0..u32::MAX) {
-            let is_exit = match sample.said {
-                Said::Entry { .. } => false,
-                Said::Exit { .. } => true,
-                _ => continue,
-            };
-            let Some(&vcpu) = find(by_thread, sample.task) else { continue };
-            let Some(tail) = self.tails.get_mut(vcpu as usize) else { continue };
-            let (now, owner, is_first) = (sample.time, sample.owner(), tail.last == NONE);
-            let entry = core::mem::replace(&mut tail.entry, (!is_exit).then_some((now, owner)));
-            unmatched += u64::from(entry.is_some() != is_exit && !(is_exit && is_first));
-            let is_whole = |&(start, place): &(u64, Owner)| {
-                is_exit && !schedule.has_loss(place, Interval { start, end: now })
-            };
-            let start = entry.filter(is_whole).map(|(start, _)| start);
-            if start.is_none() {
-                self.add_entry(vcpu, entry, room)?;
-            }
-            if is_exit {
-                let mut known =
-                    Known::of_reason(sample.exit().and_then(|exit| exit.reason)) | Known::TIME | Known::EXIT;
-                known.set(Known::ENTRY, start.is_some());
-                let time = Interval { start: start.unwrap_or(now), end: now };
-                self.add(Stay { source: index, ..Stay::new(vcpu, owner, time, known) }, room)?;
-            }
-        }
-        for vcpu in 0..self.tails.len() {
-            self.add_entry(vcpu as u32, self.tails.get(vcpu).and_then(|tail| tail.entry), room)?;
-        }
-        Ok(unmatched)
-    }
-
-    /// An entry with no exit still ends the handling of the exit before it.
-    fn add_entry(
-        &mut self,
-        vcpu: u32,
-        entry: Option<(u64, Owner)>,
-        room: &impl Room<'a>,
-    ) -> Result<(), NoRoom> {
-        let Some((time, owner)) = entry else { return Ok(()) };
-        self.add(Stay::new(vcpu, owner, Interval::at(time), Known::TIME | Known::ENTRY), room)
     }
 
     /// The trace's times run early, so a stay is made to start after its vCPU's last stay and last wait.
@@ -204,17 +145,18 @@ impl<'a> Stays<'a> {
                 tail.waits.split_off_first();
             }
             stay.time = Interval { start: start.min(end), end };
-            let index = self.list.len() as u32;
-            let link = self.list.get_mut(tail.last as usize).map(|last| &mut last.next);
-            link.or(self.first.get_mut(stay.vcpu as usize)).into_iter().for_each(|link| *link = index);
-            (tail.last, tail.time) = (index, end);
+            tail.time = end;
         }
+        let index = self.list.len() as u32;
+        let link = self.list.get_mut(tail.last as usize).map(|last| &mut last.next);
+        link.or(self.first.get_mut(stay.vcpu as usize)).into_iter().for_each(|link| *link = index);
+        tail.last = index;
         self.list.push(room, stay)
     }
 }
 
 impl Stay {
-    const fn new(vcpu: u32, owner: Owner, time: Interval, known: Known) -> Self {
-        Self { time, handling: 0, owner, vcpu, next: NONE, source: NONE, coverage: NONE, known }
+    pub(super) const fn new(vcpu: u32, owner: Owner, time: Interval, known: Known) -> Self {
+        Self { time, owner, vcpu, next: NONE, source: NONE, coverage: NONE, known }
     }
 }

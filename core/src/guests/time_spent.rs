@@ -4,9 +4,8 @@ use core::convert::Infallible;
 use core::ops::AddAssign;
 
 use super::Guests;
-use super::facts::{Activity, Span, WaitCause};
+use super::facts::{Activity, WaitCause};
 use super::interval::Interval;
-use super::stays::Known;
 
 /// Ticks by what a vCPU did. No tick is in two fields.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -36,18 +35,25 @@ impl TimeSpent {
     /// So many ticks of one activity. `is_halt` says whether the exit that is being handled is a halt.
     pub fn of(activity: Activity, is_halt: bool, ticks: u64) -> Self {
         let mut time = Self::default();
-        *match activity {
-            Activity::Guest => &mut time.in_guest,
-            Activity::Handling if is_halt => &mut time.handling_halts,
-            Activity::Handling => &mut time.handling,
-            Activity::SwitchedOut(WaitCause::Halted) => &mut time.halted,
-            Activity::SwitchedOut(WaitCause::Blocked) => &mut time.blocked,
-            Activity::SwitchedOut(WaitCause::Preempted) => &mut time.preempted,
-            Activity::SwitchedOut(WaitCause::Woken) => &mut time.woken,
-            Activity::SwitchedOut(WaitCause::Unspecified) => &mut time.unspecified,
-            Activity::Unknown => &mut time.unknown,
-        } = ticks;
+        time.add(activity, is_halt, ticks);
         time
+    }
+
+    /// Adds what [`of`](Self::of) gives.
+    #[inline(always)]
+    pub fn add(&mut self, activity: Activity, is_halt: bool, ticks: u64) {
+        let part = match activity {
+            Activity::Guest => &mut self.in_guest,
+            Activity::Handling if is_halt => &mut self.handling_halts,
+            Activity::Handling => &mut self.handling,
+            Activity::SwitchedOut(WaitCause::Halted) => &mut self.halted,
+            Activity::SwitchedOut(WaitCause::Blocked) => &mut self.blocked,
+            Activity::SwitchedOut(WaitCause::Preempted) => &mut self.preempted,
+            Activity::SwitchedOut(WaitCause::Woken) => &mut self.woken,
+            Activity::SwitchedOut(WaitCause::Unspecified) => &mut self.unspecified,
+            Activity::Unknown => &mut self.unknown,
+        };
+        *part = part.saturating_add(ticks);
     }
 
     /// All of the time.
@@ -73,21 +79,11 @@ impl AddAssign for TimeSpent {
 }
 
 impl Guests<'_> {
-    /// Whether a span is part of the handling of a halt.
-    #[inline]
-    pub fn handles_halt(&self, span: &Span) -> bool {
-        span.activity == Activity::Handling
-            && span
-                .exit
-                .and_then(|id| self.stays.get(id))
-                .is_some_and(|stay| stay.known.contains(Known::HALT))
-    }
-
     /// Where a vCPU's time went within `window`. The fields add up to the time traced in it.
     pub fn time_spent(&self, vcpu: usize, window: Interval) -> TimeSpent {
         let mut total = TimeSpent::default();
         let Ok(()) = self.visit_spans(vcpu, |span| {
-            total += TimeSpent::of(span.activity, self.handles_halt(&span), span.time.overlap(window));
+            total += TimeSpent::of(span.activity, span.handles_halt, span.time.overlap(window));
             Ok::<_, Infallible>(())
         });
         total

@@ -4,10 +4,9 @@ use super::facts::{Turn, Vcpu, Wait, WaitCause};
 use super::identity::Draft;
 use super::interval::{Interval, touching};
 use super::mark::Mark;
-use super::ordered::{SmallMap, bytes_to_sort, find, merge_sort, with_key};
-use super::sample::{KvmSample, Said};
+use super::ordered::{SmallMap, bytes_to_sort, merge_sort, with_key};
 use super::schedule::Schedule;
-use crate::perf_data::Task;
+use super::threads::KvmThread;
 use crate::recording::Owner;
 use crate::room::{List, NoRoom, Room, bytes_for};
 use crate::vmx::Kind;
@@ -140,27 +139,14 @@ impl<'a> Waits<'a> {
     /// For a vCPU with no switch records: the halts that `kvm_vcpu_wakeup` tells of. Ticks are nanoseconds.
     pub(super) fn add_halts(
         &mut self,
-        samples: &[KvmSample],
-        by_thread: &[(Task, u32)],
-        vcpus: &[Vcpu<'a>],
+        vcpu: usize,
+        thread: &KvmThread<'_>,
         room: &impl Room<'a>,
     ) -> Result<(), NoRoom> {
-        for sample in samples {
-            if let Said::Slept(length) = sample.said
-                && let Some(vcpu) = find(by_thread, sample.task).map(|vcpu| *vcpu as usize)
-                && vcpus.get(vcpu).is_some_and(|vcpu| !vcpu.has_switches)
-            {
-                let (time, owner) = (
-                    Interval { start: sample.time.saturating_sub(length), end: sample.time },
-                    sample.owner(),
-                );
-                self.0.push(
-                    room,
-                    Wait { vcpu, cause: Some(WaitCause::Halted), time, owner, next_owner: owner },
-                )?;
-            }
-        }
-        Ok(())
+        thread.sleeps.iter().try_for_each(|sleep| {
+            let (time, owner) = (sleep.slept(), sleep.owner(thread.task));
+            self.0.push(room, Wait { vcpu, cause: Some(WaitCause::Halted), time, owner, next_owner: owner })
+        })
     }
 
     /// By vCPU, then by time.

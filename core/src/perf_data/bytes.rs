@@ -73,6 +73,11 @@ impl<'a> Cursor<'a> {
         self.take(count).map(|_| self)
     }
 
+    #[inline(always)]
+    pub(super) fn u64_at(self, offset: u8) -> Option<u64> {
+        self.after(offset.into())?.u64()
+    }
+
     pub(super) fn words(&mut self, count: u64) -> Option<Words<'a>> {
         Some(Words(Self::new(self.take(count.checked_mul(8)?)?, self.order)))
     }

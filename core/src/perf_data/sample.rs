@@ -5,7 +5,7 @@ use super::bytes::{Cursor, Words};
 use super::error::Error;
 use super::record::Record;
 use super::registers::Registers;
-use super::sample_id::SampleId;
+use super::sample_id::{HeadLayout, SampleId};
 
 const FORMAT_TIME_ENABLED: u64 = 1 << 0;
 const FORMAT_TIME_RUNNING: u64 = 1 << 1;
@@ -67,25 +67,31 @@ impl<'a> Record<'a> {
 
     /// Only [`Sample::raw`], which is quicker where no field of varying size comes before it.
     #[inline]
-    pub(crate) fn raw_data(&self, attr: &Attr) -> Option<&'a [u8]> {
+    pub(crate) fn raw_data(&self, attr: &Attr, head: &HeadLayout) -> Option<&'a [u8]> {
         const VARYING: SampleType = SampleType::READ.union(SampleType::CALLCHAIN);
         if attr.sample_type & (VARYING | SampleType::RAW) != SampleType::RAW {
-            return self.sample(attr).ok()?.raw;
+            return self.raw_data_after_varying(attr);
         }
         let mut fields = self.fields;
-        SampleId::read_head(&mut fields, attr.sample_type)?;
+        head.take(&mut fields)?;
         fields.when(attr.sample_type.contains(SampleType::PERIOD), Cursor::u64)?;
         fields.u32().and_then(|size| fields.take(size.into()))
     }
 
+    #[cold]
+    fn raw_data_after_varying(self, attr: &Attr) -> Option<&'a [u8]> {
+        self.sample(attr).ok()?.raw
+    }
+
     fn read_sample(&self, fields: &mut Cursor<'a>, attr: &Attr) -> Option<Sample<'a>> {
         let has = |field| attr.sample_type.intersects(field);
-        let (id, [ip, address]) = SampleId::read_head(fields, attr.sample_type)?;
+        let layout = HeadLayout::of(attr.sample_type);
+        let head = layout.take(fields)?;
         // The fields are read in the order in which they stand here.
         Some(Sample {
-            id,
-            ip,
-            address,
+            id: layout.read(head),
+            ip: head.u64_at(layout.ip),
+            address: head.u64_at(layout.address),
             period: fields.when(has(SampleType::PERIOD), Cursor::u64)?,
             counters: fields.when(has(SampleType::READ), |f| Counters::read(f, attr.read_format))?,
             callchain: fields

@@ -45,30 +45,77 @@ pub struct SampleId {
     pub cpu: Option<u32>,
 }
 
-impl SampleId {
-    /// Reads the start of a sample, which also holds the IP and the data address.
+/// Where the fields at the start of an event's samples lie, in bytes. A missing one lies beyond `length`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct HeadLayout {
+    pub(super) ip: u8,
+    pub(super) address: u8,
+    task: u8,
+    time: u8,
+    id: u8,
+    stream_id: u8,
+    cpu: u8,
+    pub(super) length: u8,
+}
+
+impl HeadLayout {
     #[inline(always)]
-    pub(super) fn read_head(fields: &mut Cursor<'_>, wanted: SampleType) -> Option<(Self, [Option<u64>; 2])> {
-        let has = |field| wanted.contains(field);
-        let identifier = fields.when(has(SampleType::IDENTIFIER), Cursor::u64)?;
-        let ip = fields.when(has(SampleType::IP), Cursor::u64)?;
-        let task = fields.when(has(SampleType::TID), Task::read)?;
-        let time = fields.when(has(SampleType::TIME), Cursor::u64)?;
-        let address = fields.when(has(SampleType::ADDR), Cursor::u64)?;
-        let id = fields.when(has(SampleType::ID), Cursor::u64)?.or(identifier);
-        let stream_id = fields.when(has(SampleType::STREAM_ID), Cursor::u64)?;
-        let cpu = fields.when(has(SampleType::CPU), |fields| fields.u32().zip(fields.u32()))?;
-        let cpu = cpu.and_then(|(cpu, _reserved)| unless_any(cpu));
-        Some((Self { task, time, id, stream_id, cpu }, [ip, address]))
+    pub(crate) fn of(wanted: SampleType) -> Self {
+        let mut length = 0;
+        let mut place = |field| {
+            let is_there = wanted.contains(field);
+            length += 8 * u8::from(is_there);
+            if is_there { length - 8 } else { u8::MAX }
+        };
+        let (identifier, ip) = (place(SampleType::IDENTIFIER), place(SampleType::IP));
+        let (task, time, address) =
+            (place(SampleType::TID), place(SampleType::TIME), place(SampleType::ADDR));
+        let (id, stream_id, cpu) =
+            (place(SampleType::ID), place(SampleType::STREAM_ID), place(SampleType::CPU));
+        Self {
+            ip,
+            address,
+            task,
+            time,
+            id: if id == u8::MAX { identifier } else { id },
+            stream_id,
+            cpu,
+            length,
+        }
     }
 
+    /// Takes the head from the front of a sample's fields.
+    #[inline(always)]
+    pub(super) fn take<'a>(&self, fields: &mut Cursor<'a>) -> Option<Cursor<'a>> {
+        Some(Cursor::new(fields.take(self.length.into())?, fields.order))
+    }
+
+    #[inline(always)]
+    pub(super) fn read(&self, head: Cursor<'_>) -> SampleId {
+        let at = |place: u8| head.after(place.into());
+        SampleId {
+            task: at(self.task).and_then(|mut field| Task::read(&mut field)),
+            time: head.u64_at(self.time),
+            id: head.u64_at(self.id),
+            stream_id: head.u64_at(self.stream_id),
+            cpu: at(self.cpu).and_then(|mut field| unless_any(field.u32()?)),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn id_of(&self, sample: &Record<'_>) -> Option<SampleId> {
+        Some(self.read(self.take(&mut { sample.fields })?))
+    }
+}
+
+impl SampleId {
     /// A trailer is laid out like the start of a sample, except that IDENTIFIER comes last.
     #[inline(always)]
     fn read_trailer(fields: Cursor<'_>, wanted: SampleType) -> Option<Self> {
-        let wanted = wanted & TRAILER;
-        let length = u64::from(wanted.bits().count_ones()) * 8;
+        let layout = HeadLayout::of((wanted & TRAILER) - SampleType::IDENTIFIER);
+        let length = u64::from(layout.length) + 8 * u64::from(wanted.contains(SampleType::IDENTIFIER));
         let mut trailer = fields.after((fields.rest.len() as u64).checked_sub(length)?)?;
-        let (head, _) = Self::read_head(&mut trailer, wanted - SampleType::IDENTIFIER)?;
+        let head = layout.read(layout.take(&mut trailer)?);
         Some(Self { id: head.id.or(trailer.u64()), ..head })
     }
 }
@@ -78,7 +125,7 @@ impl Record<'_> {
     #[inline(always)]
     pub fn sample_id(&self, attr: &Attr) -> SampleId {
         let found = if self.kind() == RecordKind::SAMPLE {
-            SampleId::read_head(&mut { self.fields }, attr.sample_type).map(|(head, _)| head)
+            HeadLayout::of(attr.sample_type).id_of(self)
         } else if self.kind().is_kernel() && attr.flags.contains(AttrFlags::SAMPLE_ID_ALL) {
             SampleId::read_trailer(self.fields, attr.sample_type)
         } else {

@@ -7,6 +7,7 @@ mod correlated;
 mod error;
 mod join;
 mod open;
+mod pieces;
 mod proposal;
 mod queue;
 mod records;
@@ -20,6 +21,8 @@ mod survey;
 pub use correlated::{Correlated, DamageAt};
 pub use error::{Error, NoTrace};
 pub use open::{Recording, TraceKind};
+#[cfg(feature = "guests")]
+pub(crate) use pieces::{PIECE_RECORDS, Piece};
 #[cfg(feature = "guests")]
 pub(crate) use proposal::Proposal;
 pub use proposal::UnusedClocks;

@@ -1,6 +1,7 @@
 //! The trace of a recording, sorted into queues.
 
 use super::join::RingNotes;
+use super::pieces::{PIECE_RECORDS, Piece};
 use super::survey::{self, MAX_BUFFERS, MAX_INDEXED_IDS, Saved, Survey};
 use super::{Entry, Error, Losses, NoTrace, Owner, Part, PerfData, Place, Queue, Shortfall, snapshots};
 use crate::clock::Ratio;
@@ -69,8 +70,8 @@ pub struct Recording<'a> {
 
 impl<'a> Recording<'a> {
     /// Succeeds on any sound perf.data, with or without trace.
-    pub fn new(data: PerfData<'a>, room: &impl Room<'a>) -> Result<Self, Error> {
-        let mut survey = Survey::of(&data, room)?;
+    pub fn new(mut data: PerfData<'a>, room: &impl Room<'a>) -> Result<Self, Error> {
+        let mut survey = Survey::of(&mut data, room)?;
         let trace = match survey.info.take() {
             Some(AuxtraceInfo::IntelPt(info)) => TraceKind::IntelPt {
                 config: info.config(data.header.events()).ok_or(Error::NoPtEvent)?,
@@ -170,14 +171,15 @@ impl<'a> Recording<'a> {
         self.config.timing.max_non_turbo_ratio = pt.max_non_turbo_ratio;
     }
 
-    /// The most room that [`new`](Self::new) takes for so many buffers, losses and entries of ID_INDEX.
-    pub(super) fn bytes_for(buffers: usize, losses: usize, ids: usize) -> usize {
+    /// The most room that [`new`](Self::new) takes for so many records, buffers, losses and entries of ID_INDEX.
+    pub(super) fn bytes_for(records: usize, buffers: usize, losses: usize, ids: usize) -> usize {
         let (buffers, losses) = (buffers.min(MAX_BUFFERS), losses.min(MAX_BUFFERS));
         let queues = buffers.min(MAX_QUEUES);
         [
             List::<Saved<'_>>::bytes_for(buffers),
             List::<IdIndexEntry>::bytes_for(ids.min(MAX_INDEXED_IDS)),
             List::<Shortfall>::bytes_for(1),
+            List::<Piece<'_>>::bytes_for(records / PIECE_RECORDS + 1),
             bytes_for::<Queue>(queues),
             RingNotes::bytes_for(queues, losses),
             bytes_for::<Part<'_>>(buffers + losses),

@@ -3,8 +3,10 @@
 use core::slice;
 
 use super::Error;
+use super::pieces::{Kinds, Piece};
 use crate::perf_data::{
-    self, Attr, Completeness, ErrorKind, Feature, File, Record, RecordKind, Records, SampleId,
+    self, Attr, Completeness, ErrorKind, Feature, File, HeadLayout, Record, RecordKind, Records, SampleId,
+    SampleType,
 };
 use crate::room::{Room, bytes_for, sort_by_key};
 
@@ -91,11 +93,15 @@ pub struct PerfData<'a> {
     pub header: File<'a>,
     /// Each event, in order.
     pub attrs: &'a [Attr],
+    /// For each event.
+    heads: &'a [HeadLayout],
     /// Each event ID with its index in `attrs`, sorted.
     ids: &'a [(u64, u32)],
     /// By [`hint_slot`], an index into `ids` that spares most records the search.
     hints: &'a [u32],
-    sections: &'a [Section<'a>],
+    pub(super) sections: &'a [Section<'a>],
+    /// The same records. Opening a [`Recording`](super::Recording) cuts them finer.
+    pub(crate) pieces: &'a [Piece<'a>],
 }
 
 impl<'a> PerfData<'a> {
@@ -119,14 +125,20 @@ impl<'a> PerfData<'a> {
         for (&(id, _), index) in ids.iter().zip(0..u32::MAX) {
             hints.get_mut(hint_slot(id, hints.len())).into_iter().for_each(|hint| *hint = index);
         }
-        Ok(Self { header, attrs, ids, hints, sections })
+        let heads = room.lend(event_count, HeadLayout::of(SampleType::empty()))?;
+        heads.iter_mut().zip(attrs.iter()).for_each(|(head, attr)| *head = HeadLayout::of(attr.sample_type));
+        let pieces = room.lend(sections.len(), Piece::uncut(Section::main(&header)))?;
+        pieces.iter_mut().zip(sections).for_each(|(piece, section)| *piece = Piece::uncut(*section));
+        Ok(Self { header, attrs, heads, ids, hints, sections, pieces })
     }
 
     /// The most room that [`parse`](Self::parse) takes.
     pub(super) fn bytes_for(header: &File<'_>) -> usize {
         let (events, ids) = count_events(header);
         bytes_for::<Section<'_>>(1)
+            + bytes_for::<Piece<'_>>(1)
             + bytes_for::<Attr>(events)
+            + bytes_for::<HeadLayout>(events)
             + bytes_for::<(u64, u32)>(ids)
             + bytes_for::<u32>(hint_count(ids))
     }
@@ -143,8 +155,13 @@ impl<'a> PerfData<'a> {
 
     /// The [`entries`](Self::entries) of some kinds. Passing over the others takes next to no time.
     pub fn entries_of(&self, wanted: impl Fn(RecordKind) -> bool + Copy) -> impl Iterator<Item = Entry<'a>> {
-        let sections = self.sections.iter();
-        Entries { data: self, sections, current: None, wanted }
+        Entries {
+            data: self,
+            pieces: self.pieces.iter(),
+            current: None,
+            kinds: Kinds::wanted(wanted),
+            wanted,
+        }
     }
 
     /// Visits the [`entries`](Self::entries) up to the first damage, and tells what a cut has taken.
@@ -153,42 +170,49 @@ impl<'a> PerfData<'a> {
         mut visit: impl FnMut(&Entry<'a>) -> Result<(), E>,
         mut lacks: impl FnMut(Shortfall) -> Result<(), E>,
     ) -> Result<(), E> {
+        self.sections.iter().try_for_each(|section| self.check_section(section, &mut visit, &mut lacks))?;
+        if self.is_part_of_folder() { lacks(Shortfall::OtherFiles) } else { Ok(()) }
+    }
+
+    #[inline(always)]
+    pub(super) fn check_section<E: From<Error>>(
+        &self,
+        section: &Section<'a>,
+        mut visit: impl FnMut(&Entry<'a>) -> Result<(), E>,
+        mut lacks: impl FnMut(Shortfall) -> Result<(), E>,
+    ) -> Result<(), E> {
         let is_whole = matches!(self.header.completeness(), Completeness::Whole | Completeness::FeaturesCut);
-        for section in self.sections {
-            let Section { file, expanded, .. } = *section;
-            // Where all the data is there, a record that overruns it has a wrong size.
-            let may_be_cut = file != 0 || expanded || !is_whole;
-            let mut lacks =
-                |shortfall| lacks(if expanded { Shortfall::CutExpansion(file) } else { shortfall });
-            for record in self.records_in(section) {
-                let record = match record {
-                    Ok(record) => record,
-                    Err(error) => {
-                        let start = error.offset.wrapping_sub(section.offset) as usize;
-                        let rest = section.bytes.get(start..).unwrap_or_default();
-                        if !may_be_cut || (error.kind != ErrorKind::CutRecord && !is_filler(rest)) {
-                            return Err(Error::Record { file, error }.into());
-                        }
-                        lacks(Shortfall::LooseBytes {
-                            file,
-                            offset: error.offset,
-                            count: rest.len() as u64,
-                        })?;
-                        break;
-                    }
-                };
-                if record.missing() != 0 {
-                    let offset = record.offset();
-                    if !may_be_cut {
-                        let error = perf_data::Error { kind: ErrorKind::OversizedPayload, offset };
+        let Section { file, expanded, .. } = *section;
+        // Where all the data is there, a record that overruns it has a wrong size.
+        let may_be_cut = file != 0 || expanded || !is_whole;
+        let mut lacks = |shortfall| lacks(if expanded { Shortfall::CutExpansion(file) } else { shortfall });
+        for record in self.records_in(section) {
+            let record = match record {
+                Ok(record) => record,
+                Err(error) => {
+                    let start = error.offset.wrapping_sub(section.offset) as usize;
+                    let rest = section.bytes.get(start..).unwrap_or_default();
+                    if !may_be_cut || (error.kind != ErrorKind::CutRecord && !is_filler(rest)) {
                         return Err(Error::Record { file, error }.into());
                     }
-                    lacks(Shortfall::CutPayload { file, offset, count: record.missing() })?;
+                    return lacks(Shortfall::LooseBytes {
+                        file,
+                        offset: error.offset,
+                        count: rest.len() as u64,
+                    });
                 }
-                visit(&self.entry(record, section))?;
+            };
+            if record.missing() != 0 {
+                let offset = record.offset();
+                if !may_be_cut {
+                    let error = perf_data::Error { kind: ErrorKind::OversizedPayload, offset };
+                    return Err(Error::Record { file, error }.into());
+                }
+                lacks(Shortfall::CutPayload { file, offset, count: record.missing() })?;
             }
+            visit(&self.entry(record, section))?;
         }
-        if self.is_part_of_folder() { lacks(Shortfall::OtherFiles) } else { Ok(()) }
+        Ok(())
     }
 
     /// Whether its header says that `data.N` files hold more records, and none was given.
@@ -214,7 +238,12 @@ impl<'a> PerfData<'a> {
     #[inline(always)]
     fn entry(&self, record: Record<'a>, section: &Section<'a>) -> Entry<'a> {
         let event = self.event_index(&record).and_then(|index| Some((index, self.attrs.get(index)?)));
-        let id = event.map(|(_, attr)| record.sample_id(attr)).unwrap_or_default();
+        let id = match event {
+            Some((index, _)) if record.kind() == RecordKind::SAMPLE => {
+                self.heads.get(index).and_then(|head| head.id_of(&record)).unwrap_or_default()
+            }
+            _ => event.map(|(_, attr)| record.sample_id(attr)).unwrap_or_default(),
+        };
         Entry { record, file: section.file, compressed: section.expanded, event, id }
     }
 
@@ -238,12 +267,36 @@ impl<'a> PerfData<'a> {
     }
 }
 
+#[cfg(feature = "guests")]
+impl<'a> PerfData<'a> {
+    /// The records of a piece, from the one at `offset` in its file on.
+    #[inline(always)]
+    pub(crate) fn records_from(&self, piece: &Piece<'a>, offset: u64) -> Records<'a> {
+        let offset = offset.max(piece.section.offset);
+        let bytes = piece.section.bytes.get((offset - piece.section.offset) as usize..).unwrap_or_default();
+        Records::new(bytes, self.header.byte_order(), offset)
+    }
+
+    #[inline(always)]
+    pub(crate) fn entry_in(&self, piece: &Piece<'a>, record: Record<'a>) -> Entry<'a> {
+        self.entry(record, &piece.section)
+    }
+
+    /// What a sample of a tracepoint holds.
+    #[inline(always)]
+    pub(crate) fn raw_data(&self, sample: &Entry<'a>) -> Option<&'a [u8]> {
+        let (index, attr) = sample.event?;
+        sample.record.raw_data(attr, self.heads.get(index)?)
+    }
+}
+
 /// Written out, since adapters leave several calls for each of a recording's millions of records.
 struct Entries<'d, 'a, W> {
     data: &'d PerfData<'a>,
-    sections: slice::Iter<'a, Section<'a>>,
+    pieces: slice::Iter<'a, Piece<'a>>,
     current: Option<(&'a Section<'a>, Records<'a>)>,
     wanted: W,
+    kinds: Kinds,
 }
 
 impl<'a, W: Fn(RecordKind) -> bool> Iterator for Entries<'_, 'a, W> {
@@ -259,7 +312,7 @@ impl<'a, W: Fn(RecordKind) -> bool> Iterator for Entries<'_, 'a, W> {
                     }
                 }
             }
-            let section = self.sections.next()?;
+            let section = &self.pieces.find(|piece| piece.may_have(self.kinds))?.section;
             self.current = Some((section, self.data.records_in(section)));
         }
     }

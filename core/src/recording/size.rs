@@ -15,7 +15,9 @@ const STAMP_HEADERS: [u8; 2] = [0x19, 0x14];
 pub fn bytes_to_correlate(header: &File<'_>, given: usize, recorded: usize, threads: usize) -> usize {
     let samples_have_trace = header.events().any(|event| event.attr.sample_type.contains(SampleType::AUX));
     let (mut buffers, mut losses, mut ids, mut end, mut stamps) = (0_usize, 0_usize, 0, 0, 0_usize);
+    let mut records = 0;
     for record in header.records().map_while(Result::ok) {
+        records += 1;
         let trace = match record.body() {
             Ok(Body::Auxtrace(buffer)) => buffer.payload,
             _ if samples_have_trace && record.kind() == RecordKind::SAMPLE => record.bytes(),
@@ -37,7 +39,7 @@ pub fn bytes_to_correlate(header: &File<'_>, given: usize, recorded: usize, thre
     let stamps = stamps.saturating_add((buffers + losses).saturating_mul(MARKS_PER_BUFFER + 1));
     // A quick scan that leaves doubt is followed by a second.
     let scan = stamps::bytes_for_scan(end + losses as u64, stamps, threads);
-    let tables = [PerfData::bytes_for(header), Recording::bytes_for(buffers, losses, ids)];
+    let tables = [PerfData::bytes_for(header), Recording::bytes_for(records, buffers, losses, ids)];
     let solving = [scan, scan, correlated::bytes_to_solve(stamps, given, recorded)];
     tables.into_iter().chain(solving).fold(0, usize::saturating_add)
 }

@@ -1,7 +1,10 @@
 //! The pass over all records that finds the trace, and what is said about it.
 
+use super::pieces::Cutter;
 use super::{Entry, Error, Owner, Part, PerfData, Place, Shortfall};
-use crate::perf_data::{AuxFlags, AuxtraceInfo, Body, IdIndexEntry, RecordKind, SampleType, TimeConv};
+use crate::perf_data::{
+    AuxFlags, AuxtraceInfo, Body, IdIndexEntry, Record, RecordKind, SampleType, TimeConv,
+};
 use crate::room::{List, Room, sort_by_key};
 
 /// perf writes a buffer each time that it wakes, so this is days of recording.
@@ -55,14 +58,28 @@ pub(super) struct Survey<'a> {
 }
 
 impl<'a> Survey<'a> {
-    pub(super) fn of(data: &PerfData<'a>, room: &impl Room<'a>) -> Result<Self, Error> {
-        let (mut survey, mut shortfalls) = (Self::default(), List::default());
-        let is_expanded = data.has_expanded_sections();
-        data.check(
-            |entry| survey.visit(entry, is_expanded, room),
-            |shortfall| Ok(shortfalls.push(room, shortfall)?),
-        )?;
-        survey.shortfalls = shortfalls;
+    /// It also cuts the records into pieces.
+    pub(super) fn of(data: &mut PerfData<'a>, room: &impl Room<'a>) -> Result<Self, Error> {
+        let (mut survey, mut shortfalls, mut pieces) = (Self::default(), List::default(), List::default());
+        let (is_expanded, mut times) = (data.has_expanded_sections(), (u64::MAX, 0));
+        for section in data.sections {
+            let mut cutter = Cutter::new(*section);
+            data.check_section(
+                section,
+                #[inline(always)]
+                |entry| {
+                    cutter.note(&entry.record, &mut pieces, room)?;
+                    survey.visit(entry, &mut times, is_expanded, room)
+                },
+                |shortfall| Ok(shortfalls.push(room, shortfall)?),
+            )?;
+            pieces.push(room, cutter.finish())?;
+        }
+        if data.is_part_of_folder() {
+            shortfalls.push(room, Shortfall::OtherFiles)?;
+        }
+        (data.pieces, survey.shortfalls) = (pieces.into_slice(), shortfalls);
+        survey.time_range = Some(times).filter(|(first, last)| first <= last);
         let lost = survey.lost_as_told.max(survey.lost_as_counted);
         survey.losses.records = survey.losses.records.saturating_add(lost);
         sort_by_key(&mut survey.id_index, |entry| entry.id);
@@ -75,13 +92,18 @@ impl<'a> Survey<'a> {
     }
 
     #[inline(always)]
-    fn visit(&mut self, entry: &Entry<'a>, is_expanded: bool, room: &impl Room<'a>) -> Result<(), Error> {
+    fn visit(
+        &mut self,
+        entry: &Entry<'a>,
+        (first, last): &mut (u64, u64),
+        is_expanded: bool,
+        room: &impl Room<'a>,
+    ) -> Result<(), Error> {
         if entry.is_from_guest() {
             return Ok(());
         }
         if let Some(time) = entry.id.time.filter(|&time| time != 0 && time != u64::MAX) {
-            let (first, last) = self.time_range.unwrap_or((time, time));
-            self.time_range = Some((first.min(time), last.max(time)));
+            (*first, *last) = (time.min(*first), time.max(*last));
         }
         match entry.record.kind() {
             RecordKind::SAMPLE => self.has_trace_in_samples |= takes_trace(entry),
@@ -94,16 +116,25 @@ impl<'a> Survey<'a> {
             | RecordKind::ID_INDEX
             | RecordKind::LOST
             | RecordKind::LOST_SAMPLES
-            | RecordKind::TIME_CONV => self.visit_body(entry, room)?,
+            | RecordKind::TIME_CONV => {
+                self.visit_body(entry.record, entry.file, entry.compressed, entry.id.time, room)?
+            }
             _ => {}
         }
         Ok(())
     }
 
+    /// It takes no `Entry`, so that none has to be put together for the other records.
     #[cold]
-    fn visit_body(&mut self, entry: &Entry<'a>, room: &impl Room<'a>) -> Result<(), Error> {
-        let record = &entry.record;
-        match record.body().map_err(|error| Error::Record { file: entry.file, error })? {
+    fn visit_body(
+        &mut self,
+        record: Record<'a>,
+        file: u32,
+        compressed: bool,
+        time: Option<u64>,
+        room: &impl Room<'a>,
+    ) -> Result<(), Error> {
+        match record.body().map_err(|error| Error::Record { file, error })? {
             Body::Aux(aux) => {
                 self.ring_was_written |= aux.size != 0;
                 self.losses.full_ring += u64::from(aux.flags.contains(AuxFlags::TRUNCATED));
@@ -116,7 +147,7 @@ impl<'a> Survey<'a> {
                     aux_offset: buffer.offset,
                     reference: Some(buffer.reference),
                     cut: record.missing() != 0,
-                    ..Part::new(buffer.payload, place(entry, record.payload_offset()))
+                    ..Part::new(buffer.payload, place(file, compressed, record.payload_offset()))
                 };
                 self.save(owner, Some(buffer.queue), part, room)?;
             }
@@ -127,7 +158,7 @@ impl<'a> Survey<'a> {
                 }
             }
             Body::Lost(count) => {
-                let total = match (record.kind(), entry.id.time) {
+                let total = match (record.kind(), time) {
                     (RecordKind::LOST, _) => &mut self.lost_as_told,
                     _ if record.is_filtered_out() => return Ok(()),
                     // The records that perf makes up have no time.
@@ -153,7 +184,10 @@ impl<'a> Survey<'a> {
         self.save(
             owner,
             None,
-            Part { reference: entry.id.time, ..Part::new(trace, place(entry, offset)) },
+            Part {
+                reference: entry.id.time,
+                ..Part::new(trace, place(entry.file, entry.compressed, offset))
+            },
             room,
         )
     }
@@ -180,8 +214,8 @@ fn takes_trace(entry: &Entry<'_>) -> bool {
     entry.event.is_some_and(|(_, attr)| attr.sample_type.contains(SampleType::AUX))
 }
 
-fn place(entry: &Entry<'_>, offset: u64) -> Place {
-    if entry.compressed { Place::Compressed } else { Place::File { file: entry.file, offset } }
+fn place(file: u32, compressed: bool, offset: u64) -> Place {
+    if compressed { Place::Compressed } else { Place::File { file, offset } }
 }
 
 /// What a sorted ID_INDEX says of a record's event.

@@ -22,7 +22,7 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    #[inline]
+    #[inline(always)]
     pub(super) fn decode<'a>(
         &self,
         kind: TracepointKind,
@@ -30,10 +30,10 @@ impl Layout {
         order: ByteOrder,
     ) -> Option<Tracepoint<'a>> {
         use TracepointKind as Kind;
-        let [first, second, third, fourth, fifth] = self.fields;
-        let long = |field: Option<FieldPlace>| field?.number(raw, order);
+        let [first, second, third, fourth, fifth] = &self.fields;
+        let long = |field: &Option<FieldPlace>| (*field)?.number(raw, order);
         let int = |field| long(field).map(|value| value as u32);
-        let text = |field: Option<FieldPlace>| field?.text(raw, order);
+        let text = |field: &Option<FieldPlace>| (*field)?.text(raw, order);
         let access = |kind, write| Some(Tracepoint::Access(Access { kind, address: long(first)?, write }));
         Some(match kind {
             Kind::KvmEntry => Tracepoint::Entry(KvmEntry { ip: long(first), vcpu_id: int(second) }),

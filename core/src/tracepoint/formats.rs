@@ -8,7 +8,7 @@ use super::event::Tracepoint;
 use super::format_text::FormatText;
 use super::kind::{MAX_FIELDS, TracepointKind};
 use super::tracing_data::TracingData;
-use crate::perf_data::{Attr, ByteOrder, File, Record, RecordKind};
+use crate::perf_data::{Attr, ByteOrder, File, HeadLayout, Record, RecordKind};
 
 /// `PERF_TYPE_TRACEPOINT`.
 const TRACEPOINT_PMU: u32 = 2;
@@ -142,7 +142,7 @@ impl Formats {
 
     /// Decodes the [raw data](crate::perf_data::Sample::raw) of a sample. An entry or exit is given with
     /// whatever fields it has; any other tracepoint is `None` without those that it needs.
-    #[inline]
+    #[inline(always)]
     pub fn decode<'a>(&self, kind: TracepointKind, raw: &'a [u8]) -> Option<Tracepoint<'a>> {
         self.layout(kind)?.decode(kind, raw, self.order)
     }
@@ -153,6 +153,6 @@ impl Formats {
         if record.kind() != RecordKind::SAMPLE {
             return None;
         }
-        self.decode(self.kind_of(attr)?, record.raw_data(attr)?)
+        self.decode(self.kind_of(attr)?, record.raw_data(attr, &HeadLayout::of(attr.sample_type))?)
     }
 }

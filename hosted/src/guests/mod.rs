@@ -32,9 +32,12 @@ impl Input {
 
     /// As [`guests`](Self::guests), with the correlation that gave their times.
     pub fn correlated_guests(&self, options: &Options) -> Result<(Correlated<'_>, Guests<'_>)> {
-        let recording = self.recording()?;
-        self.require_vm_events(&recording)?;
-        self.model(recording, options, Guests::new)
+        self.model(self.recording_of_vms()?, options, Guests::new)
+    }
+
+    /// As [`correlated_guests`](Self::correlated_guests), with [`Guests::by_vcpu`].
+    pub fn guests_by_vcpu(&self, options: &Options) -> Result<(Correlated<'_>, Guests<'_>)> {
+        self.model(self.recording_of_vms()?, options, Guests::by_vcpu)
     }
 
     /// As [`correlated_guests`](Self::correlated_guests), in the trace's time even if that shows no guest.
@@ -61,12 +64,13 @@ impl Input {
         Ok((correlated, guests))
     }
 
-    fn require_vm_events(&self, recording: &Recording<'_>) -> Result<()> {
+    fn recording_of_vms(&self) -> Result<Recording<'_>> {
+        let recording = self.recording()?;
         let formats = recording.data.as_ref().map(|data| Formats::of(&data.header)).unwrap_or_default();
         if formats.has(TracepointKind::KvmExit) {
-            return Ok(());
+            return Ok(recording);
         }
-        self.require_intel_pt(recording).map_err(|error| {
+        self.require_intel_pt(&recording).map_err(|error| {
             match (formats.problems().next(), recording.check_intel_pt()) {
                 (Some(problem), _) => anyhow!(
                     "{} has no Intel PT trace, and its tracepoints cannot be read: {problem}",
@@ -77,6 +81,7 @@ impl Input {
                 }
                 _ => error,
             }
-        })
+        })?;
+        Ok(recording)
     }
 }

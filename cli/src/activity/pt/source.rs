@@ -32,6 +32,10 @@ pub(crate) struct PtArgs {
     /// Instructions are to be followed, so times must be the trace's even if it shows no guest.
     #[arg(skip)]
     pub(crate) follows_instructions: bool,
+
+    /// The report takes one vCPU at a time, so their events need not be put in one order.
+    #[arg(skip)]
+    pub(crate) goes_by_vcpu: bool,
 }
 
 fn parse_mhz(text: &str) -> Result<u32, String> {
@@ -61,6 +65,8 @@ impl<'a> Pt<'a> {
     pub(crate) fn new(input: &'a Input, options: &PtArgs, filter: &'a Filter) -> Result<Self> {
         let (correlated, guests) = if options.follows_instructions {
             input.traced_guests(&options.correlation.options())?
+        } else if options.goes_by_vcpu {
+            input.guests_by_vcpu(&options.correlation.options())?
         } else {
             input.correlated_guests(&options.correlation.options())?
         };
@@ -133,6 +139,7 @@ impl<'a> Pt<'a> {
     }
 
     /// Trace that follows a thread has no CPU, and passes only when no CPU was asked for.
+    #[inline]
     pub(crate) fn selects_owner(&self, owner: Owner) -> bool {
         self.filter.takes_cpu(cpu_of(owner))
     }

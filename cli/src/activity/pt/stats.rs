@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use anyhow::Result;
+use rayon::ThreadPoolBuilder;
 
 use super::report::{Report, StatsRequest};
 use super::source::Pt;
@@ -15,6 +16,7 @@ pub(crate) fn stats(
     request: &StatsRequest,
     out: &mut dyn Write,
 ) -> Result<()> {
-    let report = Report::new(source, baseline, request)?;
+    let pool = ThreadPoolBuilder::new().num_threads(source.threads.map_or(0, usize::from)).build()?;
+    let report = pool.install(|| Report::new(source, baseline, request))?;
     if request.json { layout::json_report(out, &report) } else { Ok(report.write(request.each, out)?) }
 }

@@ -1,4 +1,4 @@
-//! One pass over the exits: counts and latencies by vCPU, reason, access and guest IP.
+//! A vCPU's exits: counts and latencies by reason, access and guest IP.
 
 use std::cmp::Reverse;
 use std::hash::Hash;
@@ -9,7 +9,7 @@ use ptcorr_core::tracepoint::{Access, ExitReason};
 
 use super::periods::Periods;
 use crate::activity::distribution::Heaviest;
-use crate::activity::pt::source::Pt;
+use crate::activity::pt::time_base::TimeBase;
 
 /// How many exits, and the ticks that handling them took.
 #[derive(Clone, Copy, Default)]
@@ -25,26 +25,16 @@ impl Cost {
     }
 }
 
-/// Exits of one kind.
+/// Exits with one reason and one access.
 #[derive(Default)]
 pub(super) struct ExitGroup {
+    pub(super) reason: Option<ExitReason>,
+    pub(super) access: Option<Access>,
     pub(super) cost: Cost,
     pub(super) unresolved: u64,
     pub(super) to_user_space: u64,
-    /// In ticks.
+    /// In ticks while they are counted; then in the report's unit, and in order.
     pub(super) latencies: Vec<u64>,
-}
-
-impl ExitGroup {
-    fn add(&mut self, exit: &Exit, cost: Cost) {
-        self.cost.add(cost);
-        self.to_user_space += u64::from(exit.userspace.is_some());
-        match exit.reentry {
-            Some(_) if cost.ticks == 0 => self.unresolved += 1,
-            Some(_) => self.latencies.push(cost.ticks),
-            None => {}
-        }
-    }
 }
 
 /// A place in a guest's code. A nested guest's is in another kernel, so it gets no symbol.
@@ -60,12 +50,37 @@ impl Site {
     }
 }
 
+/// A site, a reason and an access, in words that are quick to hash and to compare.
+#[derive(Clone, Copy, Eq, Hash, PartialEq)]
+struct Likeness(u128, u64);
+
+impl Likeness {
+    #[inline(always)]
+    fn of(exit: &Exit) -> Self {
+        let reason = exit.reason.map_or(0, |reason| u64::from(reason.code) << 8 | (1 + reason.isa as u64));
+        let access = exit.access.map_or(0, |access| u64::from(access.write) << 7 | (1 + access.kind as u64));
+        let site = u64::from(exit.guest_ip.is_some()) << 1 | u64::from(exit.is_nested);
+        let address = exit.access.map_or(0, |access| access.address);
+        Self(
+            u128::from(address) << 64 | u128::from(exit.guest_ip.unwrap_or(0)),
+            reason << 16 | access << 8 | site,
+        )
+    }
+}
+
+/// Exits of one [`Likeness`].
+struct Alike {
+    site: Option<Site>,
+    group: usize,
+    cost: Cost,
+}
+
 /// The exits of one vCPU.
 pub(super) struct ExitTally {
     /// Every exit is in one of these.
-    pub(super) by_reason: HashMap<Option<ExitReason>, ExitGroup>,
-    pub(super) by_access: HashMap<Access, ExitGroup>,
-    pub(super) by_site: HashMap<(Site, Option<Access>), Cost>,
+    pub(super) groups: Vec<ExitGroup>,
+    group_indices: HashMap<(Option<ExitReason>, Option<Access>), usize>,
+    alike: HashMap<Likeness, Alike>,
     pub(super) longest: Heaviest<Exit>,
     /// Without switch records a halt's latency includes its sleep, and halts would fill `longest`.
     has_switches: bool,
@@ -74,41 +89,65 @@ pub(super) struct ExitTally {
 }
 
 impl ExitTally {
-    /// A tally for each vCPU, of its selected exits.
-    pub(super) fn of_each(source: &Pt<'_>, periods: &Periods, top: usize) -> Vec<Self> {
-        let is_selected: Vec<_> =
-            (0..source.guests.vcpus().len()).map(|vcpu| source.selects_vcpu(vcpu)).collect();
-        let mut tallies: Vec<_> =
-            source.guests.vcpus().iter().map(|vcpu| Self::new(top, vcpu.has_switches)).collect();
-        for exit in source.guests.exits() {
-            if is_selected[exit.vcpu] && source.selects(exit.owner, exit.time) {
-                tallies[exit.vcpu].add(&exit, exit.time.and_then(|time| periods.index_at(time)));
-            }
-        }
-        tallies
+    pub(super) fn new(top: usize, has_switches: bool) -> Self {
+        let (groups, group_indices, alike, by_period) = Default::default();
+        Self { groups, group_indices, alike, by_period, longest: Heaviest::new(top), has_switches }
     }
 
-    fn new(top: usize, has_switches: bool) -> Self {
-        let (by_reason, by_access, by_site, by_period) = Default::default();
-        Self { by_reason, by_access, by_site, by_period, longest: Heaviest::new(top), has_switches }
-    }
-
-    fn add(&mut self, exit: &Exit, period: Option<usize>) {
+    #[inline(always)]
+    pub(super) fn add(&mut self, exit: &Exit, periods: &Periods) {
         let cost = Cost { exits: 1, ticks: exit.reentry.map_or(0, |reentry| reentry.handling) };
-        let reason = exit.reason.map(|reason| ExitReason { code: reason.number(), ..reason });
-        self.by_reason.entry(reason).or_default().add(exit, cost);
-        if let Some(access) = exit.access {
-            self.by_access.entry(access).or_default().add(exit, cost);
+        let likeness = Likeness::of(exit);
+        let alike = match self.alike.get_mut(&likeness) {
+            Some(alike) => alike,
+            None => self.first_of_its_kind(likeness, Site::of(exit), exit.reason, exit.access),
+        };
+        alike.cost.add(cost);
+        let index = alike.group;
+        let group = &mut self.groups[index];
+        group.to_user_space += u64::from(exit.userspace.is_some());
+        match exit.reentry {
+            Some(_) if cost.ticks == 0 => group.unresolved += 1,
+            Some(_) => group.latencies.push(cost.ticks),
+            None => {}
         }
-        if let Some(site) = Site::of(exit) {
-            self.by_site.entry((site, exit.access)).or_default().add(cost);
+        if let Some(period) = exit.time.and_then(|time| periods.index_at(time)) {
+            self.by_period.entry((period, group.reason)).or_default().add(cost);
         }
-        if let Some(period) = period {
-            self.by_period.entry((period, reason)).or_default().add(cost);
-        }
-        if cost.ticks != 0 && (self.has_switches || !reason.is_some_and(|reason| reason.is_halt())) {
+        if cost.ticks != 0 && (self.has_switches || !group.reason.is_some_and(ExitReason::is_halt)) {
             self.longest.offer(cost.ticks, || *exit);
         }
+    }
+
+    #[cold]
+    fn first_of_its_kind(
+        &mut self,
+        likeness: Likeness,
+        site: Option<Site>,
+        reason: Option<ExitReason>,
+        access: Option<Access>,
+    ) -> &mut Alike {
+        let reason = reason.map(|reason| ExitReason { code: reason.number(), ..reason });
+        let group = *self.group_indices.entry((reason, access)).or_insert_with(|| {
+            self.groups.push(ExitGroup { reason, access, ..ExitGroup::default() });
+            self.groups.len() - 1
+        });
+        self.alike.entry(likeness).or_insert(Alike { site, group, cost: Cost::default() })
+    }
+
+    pub(super) fn finish(&mut self, time_base: TimeBase) {
+        self.alike.values().for_each(|alike| self.groups[alike.group].cost.add(alike.cost));
+        for ExitGroup { latencies, .. } in &mut self.groups {
+            latencies.iter_mut().for_each(|ticks| *ticks = time_base.duration(*ticks));
+            latencies.sort_unstable();
+        }
+    }
+
+    /// A site may come several times with one access.
+    pub(super) fn sites(&self) -> impl Iterator<Item = (Site, Option<Access>, Cost)> {
+        self.alike
+            .values()
+            .filter_map(|alike| Some((alike.site?, self.groups[alike.group].access, alike.cost)))
     }
 }
 

@@ -7,7 +7,7 @@ use ptcorr_core::tracepoint::{Access, AccessKind, ExitReason};
 use ptcorr_hosted::text::Hex;
 use serde::Serialize;
 
-use super::exit_tally::{Cost, ExitGroup, Site, ranked};
+use super::exit_tally::{Cost, ExitGroup, ExitTally, Site, ranked};
 use super::site::{SiteReport, access_name};
 use super::stalls::{LongExit, StallReport};
 use super::tallies::Tallies;
@@ -114,7 +114,7 @@ impl Tallies<'_> {
         Figures {
             times: self.times(vcpus),
             waited_behind: self.waited_behind(listed),
-            exits: self.exit_figures(self.exits_of(vcpus).flat_map(|tally| tally.by_reason.values())),
+            exits: self.exit_figures(self.groups_of(vcpus)),
             reasons: self.reasons(listed),
             accesses: self.accesses(listed),
             guest_ips: self.guest_ips(listed),
@@ -173,14 +173,14 @@ impl Tallies<'_> {
     }
 
     fn exit_figures<'g>(&self, groups: impl Iterator<Item = &'g ExitGroup>) -> ExitFigures {
-        let (time_base, mut all) = (self.source.time_base, ExitGroup::default());
+        let (time_base, mut all, mut latencies) = (self.source.time_base, ExitGroup::default(), Vec::new());
         for group in groups {
             all.cost.add(group.cost);
             all.unresolved += group.unresolved;
             all.to_user_space += group.to_user_space;
-            all.latencies.extend(group.latencies.iter().map(|&ticks| time_base.duration(ticks)));
+            latencies.push(group.latencies.as_slice());
         }
-        let measured = all.latencies.len() as u64;
+        let measured = latencies.iter().map(|list| list.len() as u64).sum();
         ExitFigures {
             exits: all.cost.exits,
             exits_per_second: self.rate(all.cost.exits, self.traced),
@@ -189,16 +189,16 @@ impl Tallies<'_> {
             unfinished: all.cost.exits - measured - all.unresolved,
             to_user_space: all.to_user_space,
             total_latency: time_base.duration(all.cost.ticks),
-            latency: Quantiles::of(all.latencies),
+            latency: Quantiles::of_sorted(latencies),
         }
     }
 
     pub(super) fn reason_costs(&self, vcpus: &[usize]) -> Vec<(Option<ExitReason>, Cost)> {
-        ranked(self.exits_of(vcpus).flat_map(|tally| &tally.by_reason).map(|(&key, group)| (key, group.cost)))
+        ranked(self.groups_of(vcpus).map(|group| (group.reason, group.cost)))
     }
 
     pub(super) fn access_costs(&self, vcpus: &[usize]) -> Vec<(Access, Cost)> {
-        ranked(self.exits_of(vcpus).flat_map(|tally| &tally.by_access).map(|(&key, group)| (key, group.cost)))
+        ranked(self.groups_of(vcpus).filter_map(|group| Some((group.access?, group.cost))))
     }
 
     /// Of the exits whose access passes the test.
@@ -207,16 +207,15 @@ impl Tallies<'_> {
         vcpus: &[usize],
         test: impl Fn(Option<Access>) -> bool,
     ) -> Vec<(Site, Cost)> {
-        let sites = self.exits_of(vcpus).flat_map(|tally| &tally.by_site);
-        ranked(sites.filter(|((_, access), _)| test(*access)).map(|(&(site, _), &cost)| (site, cost)))
+        let sites = self.exits_of(vcpus).flat_map(ExitTally::sites);
+        ranked(sites.filter(|(_, access, _)| test(*access)).map(|(site, _, cost)| (site, cost)))
     }
 
     pub(super) fn reasons(&self, vcpus: &[usize]) -> Vec<ReasonReport> {
         let report = |reason: ExitReason| ReasonReport {
             exit_reason: reason.code,
             name: reason.to_string(),
-            exits: self
-                .exit_figures(self.exits_of(vcpus).filter_map(|tally| tally.by_reason.get(&Some(reason)))),
+            exits: self.exit_figures(self.groups_of(vcpus).filter(|group| group.reason == Some(reason))),
         };
         let known = self.reason_costs(vcpus).into_iter().filter_map(|(reason, _)| reason);
         known.take(MAX_REASONS).map(report).collect()
@@ -235,7 +234,7 @@ impl Tallies<'_> {
             write: access.write,
             name: access_name(access),
             site: self.origin(vcpus, access),
-            exits: self.exit_figures(self.exits_of(vcpus).filter_map(|tally| tally.by_access.get(&access))),
+            exits: self.exit_figures(self.groups_of(vcpus).filter(|group| group.access == Some(access))),
         };
         self.access_costs(vcpus).into_iter().take(self.request.top).map(report).collect()
     }

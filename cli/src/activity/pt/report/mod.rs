@@ -1,6 +1,6 @@
 //! The report of `stats` on VMs, as the JSON has it. [`text`] shows it to a person.
 //!
-//! Two passes over the model make the [`Tallies`]; the other modules turn those into parts of the report.
+//! One pass over each vCPU makes the [`Tallies`]; the other modules turn those into parts of the report.
 
 mod changes;
 mod exit_tally;

@@ -1,10 +1,12 @@
 //! What is asked for, and the tallies from which every part of the report is made.
 
+use std::convert::Infallible;
+
 use anyhow::Result;
 use ptcorr_core::guests::TimeSpent;
 use rayon::prelude::*;
 
-use super::exit_tally::ExitTally;
+use super::exit_tally::{ExitGroup, ExitTally};
 use super::host::HostReport;
 use super::periods::Periods;
 use super::time_tally::TimeTally;
@@ -46,14 +48,15 @@ impl<'a> Tallies<'a> {
         source.require_all_vcpus()?;
         let (guests, periods) = (&source.guests, Periods::new(source, interval_ns)?);
         let vcpus = 0..guests.vcpus().len();
-        let (exits, time): (_, Vec<_>) = rayon::join(
-            || ExitTally::of_each(source, &periods, request.top),
-            || vcpus.into_par_iter().map(|vcpu| TimeTally::of(source, vcpu, &periods, request.top)).collect(),
-        );
+        let (exits, time): (Vec<_>, Vec<_>) = vcpus
+            .into_par_iter()
+            .with_max_len(1)
+            .map(|vcpu| tally(source, vcpu, &periods, request.top))
+            .unzip();
         // A selection leaves out the vCPUs of which it shows nothing, but never one that was stalled throughout.
         let is_reported = |&vcpu: &usize| {
             let spent: TimeSpent = time[vcpu].spent;
-            let shows_something = spent.total() != spent.unknown || !exits[vcpu].by_reason.is_empty();
+            let shows_something = spent.total() != spent.unknown || !exits[vcpu].groups.is_empty();
             source.selects_vcpu(vcpu) && (shows_something || !source.filter.is_set())
         };
         let vms = guests.vms().iter().map(|vm| vm.vcpus.clone().filter(is_reported).collect::<Vec<_>>());
@@ -74,8 +77,38 @@ impl<'a> Tallies<'a> {
         vcpus.iter().map(|&vcpu| &self.exits[vcpu])
     }
 
+    pub(super) fn groups_of(&self, vcpus: &[usize]) -> impl Iterator<Item = &ExitGroup> {
+        self.exits_of(vcpus).flat_map(|tally| &tally.groups)
+    }
+
     /// What the host did while the trace ran.
     pub(super) fn host(&self) -> Option<HostReport> {
         HostReport::over(self.source, &self.names, self.source.guests.traced())
     }
+}
+
+/// The one pass over a vCPU. Both tallies are empty unless it is selected.
+fn tally(source: &Pt<'_>, vcpu: usize, periods: &Periods, top: usize) -> (ExitTally, TimeTally) {
+    let mut exits = ExitTally::new(top, source.guests.vcpus()[vcpu].has_switches);
+    if !source.selects_vcpu(vcpu) {
+        return (exits, TimeTally::new(vcpu, 0, top));
+    }
+    let mut time = TimeTally::new(vcpu, periods.count(), top);
+    let Ok(()) = source.guests.visit_vcpu(
+        vcpu,
+        #[inline(always)]
+        |span| {
+            time.add(source, periods, &span);
+            Ok::<_, Infallible>(())
+        },
+        #[inline(always)]
+        |exit| {
+            if source.selects(exit.owner, exit.time) {
+                exits.add(exit, periods);
+            }
+        },
+    );
+    time.close_stall();
+    exits.finish(source.time_base);
+    (exits, time)
 }

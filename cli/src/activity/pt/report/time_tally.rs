@@ -1,6 +1,4 @@
-//! One pass over a vCPU's spans: where its time went, whom it waited behind, and its worst stalls.
-
-use std::convert::Infallible;
+//! A vCPU's spans: where its time went, whom it waited behind, and its worst stalls.
 
 use ptcorr_core::guests::{Activity, Interval, Span, TimeSpent, WaitCause};
 use ptcorr_core::recording::Owner;
@@ -36,63 +34,61 @@ pub(super) struct TimeTally {
     pub(super) stalls: Heaviest<Stall>,
     /// For `--interval`.
     pub(super) by_period: Vec<TimeSpent>,
-    open_stall: Option<Stall>,
+    /// The last to begin. One serves for all, as nearly every exit makes one.
+    stall: Stall,
+    is_stalled: bool,
 }
 
 impl TimeTally {
-    /// Empty unless the vCPU is selected.
-    pub(super) fn of(source: &Pt<'_>, vcpu: usize, periods: &Periods, top: usize) -> Self {
-        let mut tally = Self {
-            spent: TimeSpent::default(),
+    pub(super) fn new(vcpu: usize, periods: usize, top: usize) -> Self {
+        let (time, spent, waits) = Default::default();
+        Self {
+            spent,
             other_cpus: 0,
             has_estimate: false,
             behind: Held::default(),
             stalls: Heaviest::new(top),
-            by_period: Vec::new(),
-            open_stall: None,
-        };
-        if source.selects_vcpu(vcpu) {
-            tally.by_period.resize(periods.count(), TimeSpent::default());
-            let Ok(()) = source.guests.visit_spans(vcpu, |span| {
-                tally.add(source, vcpu, periods, &span);
-                Ok::<_, Infallible>(())
-            });
-            tally.close_stall();
+            by_period: vec![spent; periods],
+            stall: Stall {
+                vcpu,
+                exit: None,
+                time,
+                owners: [Owner::Cpu(0); 2],
+                spent,
+                is_estimate: false,
+                waits,
+            },
+            is_stalled: false,
         }
-        tally
     }
 
-    fn add(&mut self, source: &Pt<'_>, vcpu: usize, periods: &Periods, span: &Span) {
+    #[inline(always)]
+    pub(super) fn add(&mut self, source: &Pt<'_>, periods: &Periods, span: &Span) {
         let Some(time) = span.time.clip(source.window) else { return };
-        let is_stalled = matches!(span.activity, Activity::Handling | Activity::SwitchedOut(_));
-        if self.open_stall.as_ref().is_some_and(|stall| !is_stalled || stall.exit != span.exit) {
+        let may_stall = matches!(span.activity, Activity::Handling | Activity::SwitchedOut(_));
+        if !may_stall || self.stall.exit != span.exit {
             self.close_stall();
         }
         if span.activity != Activity::Unknown && !source.selects_owner(span.owner) {
             self.other_cpus += time.length();
             return;
         }
-        let is_halt = source.guests.handles_halt(span);
-        let spent = TimeSpent::of(span.activity, is_halt, time.length());
-        self.spent += spent;
+        self.spent.add(span.activity, span.handles_halt, time.length());
         self.has_estimate |= span.is_estimate;
-        for (period, ticks) in periods.split(time) {
-            self.by_period[period] += TimeSpent::of(span.activity, is_halt, ticks);
+        if !self.by_period.is_empty() {
+            self.add_to_periods(periods, span.activity, span.handles_halt, time);
         }
-        if spent.lost() == 0 {
+        if TimeSpent::of(span.activity, span.handles_halt, time.length()).lost() == 0 {
             return;
         }
-        let stall = self.open_stall.get_or_insert_with(|| Stall {
-            vcpu,
-            exit: span.exit,
-            time,
-            owners: [span.owner; 2],
-            spent: TimeSpent::default(),
-            is_estimate: false,
-            waits: Vec::new(),
-        });
+        let stall = &mut self.stall;
+        if !std::mem::replace(&mut self.is_stalled, true) {
+            (stall.exit, stall.time.start, stall.owners[0]) = (span.exit, time.start, span.owner);
+            (stall.spent, stall.is_estimate) = Default::default();
+            stall.waits.clear();
+        }
         (stall.time.end, stall.owners[1]) = (time.end, span.owner);
-        stall.spent += spent;
+        stall.spent.add(span.activity, false, time.length());
         stall.is_estimate |= span.is_estimate;
         if matches!(span.activity, Activity::SwitchedOut(WaitCause::Preempted | WaitCause::Woken)) {
             stall.waits.push((span.owner, time));
@@ -100,9 +96,15 @@ impl TimeTally {
         }
     }
 
-    fn close_stall(&mut self) {
-        if let Some(stall) = self.open_stall.take() {
-            self.stalls.offer(stall.spent.lost(), || stall);
+    #[inline(never)]
+    fn add_to_periods(&mut self, periods: &Periods, activity: Activity, is_halt: bool, time: Interval) {
+        periods.split(time).for_each(|(period, ticks)| self.by_period[period].add(activity, is_halt, ticks));
+    }
+
+    #[inline(always)]
+    pub(super) fn close_stall(&mut self) {
+        if std::mem::take(&mut self.is_stalled) {
+            self.stalls.offer(self.stall.spent.lost(), || self.stall.clone());
         }
     }
 }

@@ -36,7 +36,7 @@ impl Visibility {
                 Basis::Trace => Timekeeper::FinePackets,
             },
             switches: guests.vcpus().iter().any(|vcpu| vcpu.has_switches),
-            reasons: exits.iter().any(|tally| tally.by_reason.keys().any(Option::is_some))
+            reasons: exits.iter().any(|tally| tally.groups.iter().any(|group| group.reason.is_some()))
                 || times.iter().any(|tally| tally.spent.blocked != 0),
             wakeups: guests.records(TracepointKind::SchedWaking)
                 || guests.records(TracepointKind::SchedWakeup)
