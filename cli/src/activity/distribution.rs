@@ -35,10 +35,13 @@ impl Quantiles {
             lists.iter().map(|list| list.partition_point(|value| *value <= bound) as u64).sum()
         };
         let max = lists.iter().filter_map(|list| list.last()).max().copied().unwrap_or(0);
-        let tops = (0..=u64::BITS - max.leading_zeros()).map(|bits| ((1_u128 << bits) - 1) as u64);
-        let histogram = bins(tops.map(|top| (top, up_to(top) - if top == 0 { 0 } else { up_to(top / 2) })));
+        let tops = (0..=u64::BITS - max.leading_zeros()).map(|bits| (((1_u128 << bits) - 1) as u64).min(max));
+        let steps: Vec<_> = tops.map(|top| (top, up_to(top))).collect();
+        let before = [0].into_iter().chain(steps.iter().map(|(_, count)| *count));
+        let histogram = bins(steps.iter().zip(before).map(|(&(top, count), before)| (top, count - before)));
         Self::new(histogram, |rank| {
-            let (mut low, mut high) = (0, max);
+            let &(mut high, _) = steps.iter().find(|(_, count)| *count > rank)?;
+            let mut low = if rank + 1 == steps.last()?.1 { high } else { high / 2 };
             while low < high {
                 let middle = low.midpoint(high);
                 if up_to(middle) > rank { high = middle } else { low = middle + 1 }

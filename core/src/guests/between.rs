@@ -29,11 +29,20 @@ enum Edge<'s> {
 }
 
 impl Sight<'_, '_> {
+    /// Whether [`walk`](Self::walk) would tell of nothing but handling, as it does for most exits.
+    #[inline(always)]
+    pub(super) fn is_all_handling(&self, ends: (Option<&Stay>, Option<&Stay>), waits: &[Wait]) -> bool {
+        let (Some(before), Some(after)) = ends else { return false };
+        let time = Interval { start: before.time.end, end: after.time.start };
+        waits.first().is_none_or(|wait| wait.time.start > time.end)
+            && self.sees_all(time, before.owner, (Edge::Stay(before), Edge::Stay(after)))
+    }
+
     /// Tells `each` of all the time between two stays, in order. Before a vCPU's first and after its last, one is
     /// `None`. `waits` starts no later than that time, and loses those that are over by its end.
     ///
     /// Returns the ticks of handling, if nothing in between is unknown.
-    #[inline(always)]
+    #[inline]
     pub(super) fn walk<E>(
         &self,
         (before, after): (Option<&Stay>, Option<&Stay>),
@@ -71,7 +80,7 @@ impl Sight<'_, '_> {
     }
 
     /// Tells `each` of a time on a CPU, and returns whether all of it is known to be handling.
-    #[inline(always)]
+    #[inline]
     fn on_cpu<E>(
         &self,
         time: Interval,

@@ -6,7 +6,7 @@ use super::error::{GuestsError, MAX_VCPUS, NONE};
 use super::facts::{Basis, Unmatched};
 use super::identity::Sightings;
 use super::interval::Interval;
-use super::join::{bytes_to_join, join};
+use super::join::{bytes_to_join, exit_samples, join};
 use super::machines::{arrange, bytes_to_arrange};
 use super::mark::Mark;
 use super::model::Guests;
@@ -17,7 +17,7 @@ use super::sideband::{Sideband, SidebandRequest};
 use super::stays::Stays;
 use super::suspects::{bytes_to_deduce, deduce};
 use super::tenures::Tenures;
-use super::threads::KvmThread;
+use super::threads::{KvmThread, KvmThreads};
 use super::waits::Waits;
 use super::witness::witnessed;
 use crate::perf_data::Task;
@@ -119,15 +119,16 @@ impl<'a> Guests<'a> {
         formats: &Formats,
         room: &impl Room<'a>,
     ) -> Result<Self, NoRoom> {
-        let (threads, schedule) = (sideband.threads, &sideband.schedule);
+        let schedule = &sideband.schedule;
+        let samples = exit_samples(sideband.threads, schedule, room)?;
         let queues = queues(correlated);
         let (coverages, traced) = coverage::survey(marks, queues, schedule, room)?;
         let has_reasons = formats.has(TracepointKind::KvmExit);
         let unmatched =
-            if has_reasons { join(marks, threads, coverages, schedule, room)? } else { Unmatched::default() };
-        let tasks = witnessed(marks, threads, schedule, room)?;
+            if has_reasons { join(marks, samples, coverages, schedule, room)? } else { Unmatched::default() };
+        let tasks = witnessed(marks, samples, schedule, room)?;
         deduce(marks, tasks, schedule, room)?;
-        let mut sightings = Sightings::of_trace(marks, tasks, threads, room)?;
+        let mut sightings = Sightings::of_trace(marks, tasks, samples, room)?;
         let mut drafts = sightings.drafts(schedule, room)?;
         sightings.assign(marks, tasks, &mut drafts, schedule, room)?;
         let drafts = drafts.into_slice();
@@ -143,14 +144,15 @@ impl<'a> Guests<'a> {
         let waits = waits.finish(room)?;
         let mut stays =
             Stays::new(vcpus.len(), waits, marks.iter().filter(|mark| mark.is(Kind::Exit)).count(), room)?;
-        stays.add_traced(marks, order, threads, room)?;
+        stays.add_traced(marks, order, samples, room)?;
         Ok(Self {
             basis: Basis::Trace,
             vms,
             vcpus,
             marks,
             order,
-            threads,
+            samples,
+            threads: KvmThreads::default(),
             sample_order: &[],
             ranks: &[],
             coverages,
@@ -211,6 +213,7 @@ impl<'a> Guests<'a> {
             vcpus,
             order: time_order(&marks, room)?,
             marks: marks.into_slice(),
+            samples: &[],
             threads,
             sample_order: &[],
             ranks: &[],

@@ -25,7 +25,7 @@ pub(super) struct Origin {
 /// Sets the sample of each exit of one queue. `origins` is only space to work in.
 pub(super) fn join_queue<'a>(
     marks: &mut [Mark],
-    samples: &[ExitSample],
+    samples: &[ExitSample<'_>],
     origins: &mut List<'a, Origin>,
     room: &impl Room<'a>,
 ) -> Result<(), NoRoom> {
@@ -87,7 +87,7 @@ fn list_origins<'a>(
 }
 
 impl Origin {
-    fn fits(&self, sample: &ExitSample) -> bool {
+    fn fits(&self, sample: &ExitSample<'_>) -> bool {
         self.time.contains(sample.time) && may_be_same_ip(self.ip, sample.ip)
     }
 }

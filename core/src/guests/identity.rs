@@ -3,11 +3,11 @@
 use super::error::{MAX_VCPUS, NONE};
 use super::facts::Vcpu;
 use super::interval::Interval;
+use super::join::ExitSample;
 use super::mark::{Mark, earliest, latest};
 use super::ordered::{SmallMap, bytes_to_sort, find, merge_sort, with_key};
 use super::schedule::Schedule;
 use super::tenures::{Tenure, Tenures};
-use super::threads::KvmThreads;
 use super::witness::{StayMarks, stays};
 use crate::perf_data::Task;
 use crate::recording::Owner;
@@ -92,7 +92,7 @@ impl<'a> Sightings<'a> {
     pub(super) fn of_trace(
         marks: &[Mark],
         tasks: &[Option<Task>],
-        threads: KvmThreads<'_>,
+        samples: &[ExitSample<'_>],
         room: &impl Room<'a>,
     ) -> Result<Self, NoRoom> {
         let (mut map, mut last) = (SmallMap::new(MAX_VCPUS), None::<Key>);
@@ -106,7 +106,7 @@ impl<'a> Sightings<'a> {
                 sighting.life =
                     Some(sighting.life.map_or(Interval::at(time), |life| life.hull(Interval::at(time))));
             }
-            let reason = reason_of(stay.closing, threads).map(ExitReason::number);
+            let reason = reason_of(stay.closing, samples).map(ExitReason::number);
             sighting.is_hypervisor |= reason.is_some_and(|reason| STARTS_NESTED_GUEST.contains(&reason));
             if has_crossed && let Some(ip) = stay.opening.and_then(Mark::guest_ip) {
                 sighting.returns_anywhere |= *sighting.return_ip.get_or_insert(ip) != ip;
@@ -290,7 +290,7 @@ fn window(marks: &[Mark], index: usize) -> Interval {
 }
 
 /// An exit's reason, from Event Trace or else from its `kvm_exit`.
-pub(super) fn reason_of(exit: &Mark, threads: KvmThreads<'_>) -> Option<ExitReason> {
+pub(super) fn reason_of(exit: &Mark, samples: &[ExitSample<'_>]) -> Option<ExitReason> {
     let traced = exit.reason().map(|code| ExitReason { isa: Isa::Vmx, code });
-    traced.or_else(|| threads.sample(exit.sample)?.1.exit()?.reason)
+    traced.or_else(|| samples.get(exit.sample as usize)?.reason)
 }

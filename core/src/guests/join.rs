@@ -12,10 +12,12 @@ use super::interval::Interval;
 use super::mark::{Has, Mark, earliest, latest};
 use super::ordered::{bytes_to_sort, leading, merge_sort, with_key};
 use super::schedule::Schedule;
-use super::threads::KvmThreads;
+use super::threads::{KvmThread, KvmThreads};
+use super::told::Told;
+use crate::perf_data::Task;
 use crate::recording::Owner;
 use crate::room::{List, NoRoom, Room};
-use crate::tracepoint::ExitReason;
+use crate::tracepoint::{ExitReason, KvmExit};
 use crate::vmx::Kind;
 
 /// The ticks by which CYC packets and the rounding of perf's time can put an exit after its `kvm_exit`.
@@ -28,42 +30,63 @@ const LONGEST_DELAY: u64 = 1 << 18;
 pub(super) const MAX_CANDIDATES: usize = 64;
 
 /// A `kvm_exit`.
-#[derive(Clone, Copy)]
-pub(super) struct ExitSample {
+#[derive(Clone, Copy, Debug)]
+pub(super) struct ExitSample<'a> {
     owner: Owner,
+    pub(super) task: Task,
     pub(super) time: u64,
     pub(super) ip: Option<u64>,
+    pub(super) reason: Option<ExitReason>,
+    pub(super) told: Told<'a>,
+    /// Its index among all, by owner and then by time.
     pub(super) sample: u32,
 }
 
 /// The most bytes of a fixed room that [`join`] takes.
 pub(super) const fn bytes_to_join(marks: usize, samples: usize) -> usize {
-    bytes_to_sort::<ExitSample>(samples).saturating_add(List::<Origin>::bytes_for(marks.saturating_add(1)))
+    bytes_to_sort::<ExitSample<'_>>(samples)
+        .saturating_add(List::<Origin>::bytes_for(marks.saturating_add(1)))
+}
+
+/// Every `kvm_exit` that can be of an exit in the trace.
+pub(super) fn exit_samples<'a>(
+    threads: KvmThreads<'a>,
+    schedule: &Schedule<'_>,
+    room: &impl Room<'a>,
+) -> Result<&'a [ExitSample<'a>], NoRoom> {
+    let mut all = List::default();
+    for &KvmThread { task, mut samples, .. } in threads.0 {
+        while let Some(sample) = samples.take() {
+            if !sample.is_exit() {
+                continue;
+            }
+            let told = Told::read(sample, &mut samples, task, schedule);
+            let (KvmExit { ip, reason, .. }, owner) = (told.exit(), sample.owner(task));
+            // After a failed entry the guest has not run, and the trace shows nothing.
+            if !reason.is_some_and(ExitReason::is_failed_entry) {
+                let found = ExitSample { owner, task, time: sample.time, ip, reason, told, sample: NONE };
+                if all.is_empty() {
+                    // Most exits also have an entry.
+                    all.reserve(room, threads.count() / 2, found)?;
+                }
+                all.push(room, found)?;
+            }
+        }
+    }
+    merge_sort(&mut all, room, |found| (found.owner, found.time))?;
+    all.iter_mut().zip(0..u32::MAX).for_each(|(found, index)| found.sample = index);
+    Ok(all.into_slice())
 }
 
 /// Sets each exit's sample.
 pub(super) fn join<'a>(
     marks: &mut [Mark],
-    threads: KvmThreads<'_>,
+    all: &[ExitSample<'_>],
     coverages: &[Coverage],
     schedule: &Schedule<'_>,
     room: &impl Room<'a>,
 ) -> Result<Unmatched, NoRoom> {
-    let mut all = List::default();
-    for thread in threads.0 {
-        for (sample, number) in thread.numbered() {
-            // After a failed entry the guest has not run, and the trace shows nothing.
-            if let Some(exit) =
-                sample.exit().filter(|exit| !exit.reason.is_some_and(ExitReason::is_failed_entry))
-            {
-                let owner = sample.owner(thread.task);
-                all.push(room, ExitSample { owner, time: sample.time, ip: exit.ip, sample: number })?;
-            }
-        }
-    }
-    merge_sort(&mut all, room, |candidate| (candidate.owner, candidate.time))?;
-    let own =
-        |queue: &[Mark]| queue.first().map_or(&[][..], |mark| with_key(&all, mark.owner, |it| it.owner));
+    let own = |queue: &[Mark]| queue.first().map_or(&[][..], |mark| with_key(all, mark.owner, |it| it.owner));
     let is_whole =
         schedule.losses.is_empty() && queues_of(marks).all(|queue| join_in_order(queue, own(queue)));
     let (mut unmatched, mut origins) = (Unmatched::default(), List::default());
@@ -99,7 +122,7 @@ fn queues_of(mut rest: &mut [Mark]) -> impl Iterator<Item = &mut [Mark]> {
 }
 
 /// Joins a queue as if every exit had a sample. It gives up, and returns false, at one that shows otherwise.
-fn join_in_order(marks: &mut [Mark], samples: &[ExitSample]) -> bool {
+fn join_in_order(marks: &mut [Mark], samples: &[ExitSample<'_>]) -> bool {
     let (mut waiting, mut is_in_step) = (samples, false);
     for index in 0..marks.len() {
         let Some(mark) = marks.get(index) else { break };
@@ -140,7 +163,7 @@ fn is_after_timing_in_guest(marks: &[Mark], index: usize) -> bool {
 }
 
 /// The index of an exit's own among the samples that are not too early for it. If it `is_due`, that is the first.
-fn choose(exit: &Mark, waiting: &[ExitSample], until: u64, is_due: bool) -> Option<usize> {
+fn choose(exit: &Mark, waiting: &[ExitSample<'_>], until: u64, is_due: bool) -> Option<usize> {
     let candidates = waiting.iter().take(MAX_CANDIDATES).take_while(|other| other.time <= until);
     if is_due {
         return candidates.take(1).position(|first| may_be_same_ip(exit.guest_ip(), first.ip));

@@ -6,9 +6,11 @@ use super::error::NONE;
 use super::interval::Interval;
 use super::mark::Mark;
 use super::model::Guests;
-use super::sample::{KvmSample, Told};
+use super::sample::KvmSample;
 use super::stays::{Known, Stay};
+use super::strand::Strand;
 use super::threads::KvmThread;
+use super::told::Told;
 use crate::search::prefetch;
 
 #[derive(Clone, Copy)]
@@ -18,7 +20,7 @@ pub(super) struct Lap<'a> {
     pub(super) id: usize,
     /// The mark that tells most of it.
     pub(super) mark: Option<&'a Mark>,
-    pub(super) told: Told,
+    pub(super) told: Option<Told<'a>>,
 }
 
 impl<'a> Guests<'a> {
@@ -33,26 +35,23 @@ impl<'a> Guests<'a> {
             // If the next exit's `kvm_exit` was lost, the samples that follow that exit seem to be of this one.
             let is_bare =
                 |next: &&Stay| self.marks.get(next.source as usize).is_some_and(|mark| mark.sample == NONE);
-            let told = mark.and_then(|mark| {
-                let (thread, at) = self.threads.locate(mark.sample)?;
-                let (exit, mut later) = thread.samples.get(at..)?.split_first()?;
-                let until = next.filter(is_bare).map_or(u64::MAX, |next| next.time.end);
-                Some(exit.tell(thread.task, &mut later, until, &self.schedule))
-            });
+            let until = next.filter(is_bare).map_or(u64::MAX, |next| next.time.end);
+            let sample = mark.and_then(|mark| self.samples.get(mark.sample as usize));
+            let told = sample.map(|sample| sample.told.keeping(|detail| detail.time <= until));
             let id = core::mem::replace(&mut id, stay.next as usize);
-            Some(Lap { stay, id, mark, told: told.unwrap_or_default() })
+            Some(Lap { stay, id, mark, told })
         })
     }
 
-    /// The stays that a thread's samples show, from the one with this index among them.
+    /// The stays that a thread's samples show, of which `rest` is all or the end.
     #[inline(always)]
     pub(super) fn sampled_laps<'g>(
         &'g self,
         thread: &'a KvmThread<'a>,
         vcpu: u32,
-        from: usize,
+        rest: Strand<'a>,
     ) -> SampledLaps<'g, 'a> {
-        SampledLaps { guests: self, thread, vcpu, rest: thread.samples.get(from..).unwrap_or_default() }
+        SampledLaps { guests: self, thread, vcpu, rest }
     }
 }
 
@@ -60,20 +59,17 @@ pub(super) struct SampledLaps<'g, 'a> {
     guests: &'g Guests<'a>,
     thread: &'a KvmThread<'a>,
     vcpu: u32,
-    rest: &'a [KvmSample],
+    rest: Strand<'a>,
 }
 
 impl<'a> SampledLaps<'_, 'a> {
-    /// The next entry or exit, and the samples after it.
+    /// Passes over all before the next entry or exit.
     #[inline(always)]
-    fn transition(&self) -> Option<(&'a KvmSample, &'a [KvmSample])> {
-        let mut rest = self.rest;
-        loop {
-            let sample = rest.split_off_first()?;
-            if sample.is_transition() {
-                return Some((sample, rest));
-            }
+    fn peek_transition(&mut self) -> Option<&'a KvmSample> {
+        while !self.rest.peek()?.is_transition() {
+            self.rest.take();
         }
+        self.rest.peek()
     }
 }
 
@@ -83,24 +79,24 @@ impl<'a> Iterator for SampledLaps<'_, 'a> {
     #[inline(always)]
     fn next(&mut self) -> Option<Lap<'a>> {
         let (task, schedule) = (self.thread.task, &self.guests.schedule);
-        let first;
-        (first, self.rest) = self.transition()?;
+        let first = self.peek_transition().and_then(|_| self.rest.take())?;
         let (mut last, mut known) = (first, Known::TIME);
         if first.is_entry() {
             known |= Known::ENTRY;
-            if let Some((exit, later)) = self.transition()
+            if let Some(exit) = self.peek_transition()
                 && exit.is_exit()
                 && !schedule.has_loss(first.owner(task), Interval { start: first.time, end: exit.time })
             {
-                (last, self.rest) = (exit, later);
+                last = exit;
+                self.rest.take();
             }
         }
-        let number = self.thread.first as usize + self.thread.samples.len() - self.rest.len() - 1;
+        let number = self.thread.first as usize + self.rest.position() - 1;
         // An entry with no exit still ends the handling of the exit before it.
-        let mut told = Told::default();
+        let mut told = None;
         if last.is_exit() {
-            told = last.tell(task, &mut self.rest, u64::MAX, schedule);
-            known |= Known::EXIT | Known::of_reason(told.exit.reason);
+            let told = told.insert(Told::read(last, &mut self.rest, task, schedule));
+            known |= Known::EXIT | Known::of_reason(told.exit().reason);
         }
         let stay =
             Stay::new(self.vcpu, last.owner(task), Interval { start: first.time, end: last.time }, known);

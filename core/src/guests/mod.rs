@@ -2,6 +2,7 @@
 //!
 //! [`Guests`] is the whole model of a recording. [`Roster`] only numbers its VMs, and decodes no trace.
 
+mod batcher;
 mod between;
 mod build;
 mod coverage;
@@ -27,10 +28,12 @@ mod sideband;
 mod sieve;
 mod stays;
 mod story;
+mod strand;
 mod suspects;
 mod tenures;
 mod threads;
 mod time_spent;
+mod told;
 mod turns;
 mod waits;
 mod witness;

@@ -3,6 +3,7 @@
 use super::coverage::Coverage;
 use super::facts::{Basis, Exit, Gaps, GuestEvent, Unmatched, Vcpu, Vm, Wait};
 use super::interval::{Interval, touching};
+use super::join::ExitSample;
 use super::mark::{Has, Mark};
 use super::ordered::{find, with_key};
 use super::schedule::Schedule;
@@ -25,6 +26,8 @@ pub struct Guests<'a> {
     /// By queue. With no trace, only the losses of records.
     pub(super) marks: &'a [Mark],
     pub(super) order: &'a [(u64, u32)],
+    pub(super) samples: &'a [ExitSample<'a>],
+    /// Only with no trace.
     pub(super) threads: KvmThreads<'a>,
     /// With no trace: the time and number of each entry and exit in order, and each sample's place among those.
     /// Both are empty if no order was asked for.
@@ -163,8 +166,7 @@ impl<'a> Guests<'a> {
             .iter()
             .filter_map(|(time, index)| Some((*time, *index, self.marks.get(*index as usize)?)))
             .peekable();
-        let samples = if self.basis == Basis::Tracepoints { self.threads.count() } else { 0 };
-        let mut sampled = (0..samples).filter_map(|id| self.event_of_sample(id)).peekable();
+        let mut sampled = (0..self.threads.count()).filter_map(|id| self.event_of_sample(id)).peekable();
         let mut exits =
             self.stays.iter().enumerate().filter(|(_, stay)| stay.known.contains(Known::EXIT)).peekable();
         core::iter::from_fn(move || {

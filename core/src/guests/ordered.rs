@@ -8,7 +8,17 @@ pub(super) fn merge_sort<'a, T: Copy + 'a, K: Ord>(
     room: &impl Room<'a>,
     key: impl Fn(&T) -> K,
 ) -> Result<(), NoRoom> {
-    sort_runs(items, usize::BITS, &mut List::default(), room, &key).map(|_| ())
+    merge_sort_with(items, &mut List::default(), room, key)
+}
+
+/// The same, with space to work in that serves for many sorts.
+pub(super) fn merge_sort_with<'a, T: Copy, K: Ord>(
+    items: &mut [T],
+    spare: &mut List<'a, T>,
+    room: &impl Room<'a>,
+    key: impl Fn(&T) -> K,
+) -> Result<(), NoRoom> {
+    sort_runs(items, usize::BITS, spare, room, &key).map(|_| ())
 }
 
 /// The most bytes of a fixed room that [`merge_sort`] takes, with the list that it sorts.

@@ -1,79 +1,62 @@
 //! KVM's tracepoints, as they are stored.
+//!
+//! A sample keeps the numbers of its fields. Giving them meaning later lets all kinds be read without a branch.
+
+use bitflags::bitflags;
 
 use super::interval::Interval;
-use super::schedule::Schedule;
 use crate::perf_data::Task;
-use crate::recording::Owner;
-use crate::tracepoint::{Access, AccessKind, ExitReason, Isa, KvmExit, Tracepoint, UserspaceExit};
+use crate::recording::{Owner, Window, word_at};
+use crate::tracepoint::{Formats, Numbers, Tracepoint, TracepointKind};
 
 /// Stands for the CPU where perf followed threads. No host has so many.
 const NO_CPU: u16 = u16::MAX;
 
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-enum Topic {
-    Entry,
-    Exit(Option<Isa>),
-    QualifiedExit(Option<Isa>),
-    Read(AccessKind),
-    Write(AccessKind),
-    Userspace,
-    Sleep,
+bitflags! {
+    /// The low bits hold the [`TracepointKind`].
+    #[derive(Clone, Copy, Debug)]
+    struct Form: u8 {
+        const KIND = 0x0f;
+        const ARM = 1 << 4;
+        const SECOND = 1 << 5;
+        const THIRD = 1 << 6;
+        const FOURTH = 1 << 7;
+    }
 }
+
+const _: () = assert!(TracepointKind::ALL.len() <= Form::KIND.bits() as usize + 1);
 
 /// A sample in the least space: there may be many millions. Its thread is that of its list.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct KvmSample {
     pub(super) time: u64,
-    /// An IP or 0, an address, an errno, or the nanoseconds of a sleep.
-    value: u64,
-    qualification: u64,
-    reason: u32,
+    /// 0 for an IP that is missing.
+    first: u64,
+    fourth: u64,
+    second: u32,
     cpu: u16,
-    topic: Topic,
-}
-
-const _: () = assert!(size_of::<KvmSample>() == 32);
-
-/// What samples tell of an exit.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Told {
-    pub(super) exit: KvmExit,
-    pub(super) access: Option<Access>,
-    pub(super) userspace: Option<UserspaceExit>,
+    /// It is a small number wherever it is used.
+    third: u8,
+    form: Form,
 }
 
 impl KvmSample {
     pub(super) const EMPTY: Self =
-        Self { time: 0, value: 0, qualification: 0, reason: 0, cpu: NO_CPU, topic: Topic::Entry };
+        Self { time: 0, first: 0, fourth: 0, second: 0, cpu: NO_CPU, third: 0, form: Form::empty() };
+
+    pub(super) fn new(time: u64, owner: Owner, numbers: Numbers) -> Option<Self> {
+        let [first, second, third, fourth, _] = numbers.fields.map(Option::unwrap_or_default);
+        Self::pack(time, owner, form_of(numbers)?, [first, second, third, fourth])
+    }
 
     #[inline(always)]
-    pub(super) fn new(time: u64, owner: Owner, tracepoint: &Tracepoint<'_>) -> Option<Self> {
+    fn pack(time: u64, owner: Owner, form: Form, [first, second, third, fourth]: [u64; 4]) -> Option<Self> {
         let cpu = match owner {
             Owner::Cpu(cpu) => u16::try_from(cpu).ok().filter(|cpu| *cpu != NO_CPU)?,
             Owner::Thread(_) => NO_CPU,
         };
-        let with = |topic, value| Self { time, cpu, topic, value, ..Self::EMPTY };
-        Some(match *tracepoint {
-            Tracepoint::Entry(entry) => with(Topic::Entry, entry.ip.unwrap_or(0)),
-            Tracepoint::Exit(KvmExit { ip, reason, qualification, .. }) => {
-                let isa = reason.map(|reason| reason.isa);
-                let topic =
-                    if qualification.is_some() { Topic::QualifiedExit(isa) } else { Topic::Exit(isa) };
-                Self {
-                    qualification: qualification.unwrap_or(0),
-                    reason: reason.map_or(0, |reason| reason.code),
-                    ..with(topic, ip.unwrap_or(0))
-                }
-            }
-            Tracepoint::Access(Access { kind, address, write }) => {
-                with(if write { Topic::Write(kind) } else { Topic::Read(kind) }, address)
-            }
-            Tracepoint::UserspaceExit(exit) => {
-                Self { reason: exit.reason, ..with(Topic::Userspace, exit.errno.cast_unsigned().into()) }
-            }
-            Tracepoint::HaltEnd { nanoseconds, slept: true } => with(Topic::Sleep, nanoseconds),
-            _ => return None,
-        })
+        let third = u8::try_from(third).unwrap_or(u8::MAX);
+        Some(Self { time, first, fourth, second: second as u32, cpu, third, form })
     }
 
     #[inline(always)]
@@ -82,13 +65,18 @@ impl KvmSample {
     }
 
     #[inline(always)]
+    pub(super) const fn is(&self, kind: TracepointKind) -> bool {
+        self.form.bits() & Form::KIND.bits() == kind as u8
+    }
+
+    #[inline(always)]
     pub(super) const fn is_entry(&self) -> bool {
-        matches!(self.topic, Topic::Entry)
+        self.is(TracepointKind::KvmEntry)
     }
 
     #[inline(always)]
     pub(super) const fn is_exit(&self) -> bool {
-        matches!(self.topic, Topic::Exit(_) | Topic::QualifiedExit(_))
+        self.is(TracepointKind::KvmExit)
     }
 
     #[inline(always)]
@@ -96,64 +84,81 @@ impl KvmSample {
         self.is_entry() | self.is_exit()
     }
 
-    #[inline(always)]
-    pub(super) const fn is_sleep(&self) -> bool {
-        matches!(self.topic, Topic::Sleep)
-    }
-
-    /// For a sleep, where ticks are nanoseconds.
-    pub(super) const fn slept(&self) -> Interval {
-        Interval { start: self.time.saturating_sub(self.value), end: self.time }
-    }
-
     /// For an entry or an exit.
     #[inline(always)]
     pub(super) fn ip(&self) -> Option<u64> {
-        Some(self.value).filter(|ip| *ip != 0)
+        Some(self.first).filter(|ip| *ip != 0)
+    }
+
+    /// For the end of a halt, where ticks are nanoseconds: when the thread slept.
+    pub(super) fn sleep(&self) -> Option<Interval> {
+        let Tracepoint::HaltEnd { nanoseconds, slept: true } = self.meaning()? else { return None };
+        Some(Interval { start: self.time.saturating_sub(nanoseconds), end: self.time })
     }
 
     #[inline(always)]
-    pub(super) fn exit(&self) -> Option<KvmExit> {
-        let (Topic::Exit(isa) | Topic::QualifiedExit(isa)) = self.topic else { return None };
-        Some(KvmExit {
-            ip: self.ip(),
-            reason: isa.map(|isa| ExitReason { isa, code: self.reason }),
-            qualification: matches!(self.topic, Topic::QualifiedExit(_)).then_some(self.qualification),
-            vcpu_id: None,
-        })
+    pub(super) fn meaning(&self) -> Option<Tracepoint<'static>> {
+        self.meaning_as(*TracepointKind::ALL.get(usize::from((self.form & Form::KIND).bits()))?)
     }
 
-    /// For an exit: it, with the first access and the first return to user space that follow on its thread.
-    ///
-    /// `later` loses all before the next entry or exit. Samples after `until` or after lost records may be another exit's.
+    /// The same, for one whose kind is known.
     #[inline(always)]
-    pub(super) fn tell(&self, task: Task, later: &mut &[Self], until: u64, schedule: &Schedule<'_>) -> Told {
-        let (mut access, mut userspace) = (None::<&Self>, None::<&Self>);
-        while let [detail, rest @ ..] = *later
-            && !detail.is_transition()
-        {
-            *later = rest;
-            let is_userspace = matches!(detail.topic, Topic::Userspace);
-            access = access.or(Some(detail).filter(|_| !is_userspace));
-            userspace = userspace.or(Some(detail).filter(|_| is_userspace));
+    pub(super) fn meaning_as(&self, kind: TracepointKind) -> Option<Tracepoint<'static>> {
+        let field = |flag, value| self.form.contains(flag).then_some(value);
+        let (second, third) =
+            (field(Form::SECOND, self.second.into()), field(Form::THIRD, self.third.into()));
+        let fields = [Some(self.first), second, third, field(Form::FOURTH, self.fourth), None];
+        Numbers { kind, arm: self.form.contains(Form::ARM), fields }.meaning()
+    }
+}
+
+/// `None` for a sample that the model has no use for.
+fn form_of(numbers: Numbers) -> Option<Form> {
+    use Tracepoint::{Access, Entry, Exit, HaltEnd, UserspaceExit};
+    let (Entry(_) | Exit(_) | Access(_) | UserspaceExit(_) | HaltEnd { .. }) = numbers.meaning()? else {
+        return None;
+    };
+    let [_, second, third, fourth, _] = numbers.fields;
+    let mut form = Form::from_bits_retain(numbers.kind as u8);
+    form.set(Form::ARM, numbers.arm);
+    form.set(Form::SECOND, second.is_some());
+    form.set(Form::THIRD, third.is_some());
+    form.set(Form::FOURTH, fourth.is_some());
+    Some(form)
+}
+
+/// How to store samples that have the kind and the size of one example.
+#[derive(Clone, Copy)]
+pub(super) struct Recipe {
+    form: Form,
+    offsets: [u8; 4],
+    /// 0 for a field that is missing.
+    masks: [u64; 4],
+}
+
+impl Recipe {
+    /// `None` if a field is cut off, or lies beyond a [`Window`].
+    pub(super) fn like(example: Numbers, formats: &Formats) -> Option<Self> {
+        let (mut offsets, mut masks) = ([0; 5], [0; 5]);
+        let places = formats.places(example.kind)?.into_iter().zip(example.fields);
+        for ((offset, mask), (place, value)) in offsets.iter_mut().zip(&mut masks).zip(places) {
+            if let Some((at, size)) = place {
+                let unused_bits = value.and(u64::BITS.checked_sub(8 * u32::from(size)))?;
+                (*offset, *mask) = (at.try_into().ok()?, u64::MAX.checked_shr(unused_bits)?);
+            }
         }
-        let is_its_own = |detail: &&Self| {
-            let since = Interval { start: self.time, end: detail.time };
-            detail.time <= until && !schedule.has_loss(detail.owner(task), since)
-        };
-        Told {
-            exit: self.exit().unwrap_or_default(),
-            access: access.filter(is_its_own).and_then(|detail| match detail.topic {
-                Topic::Read(kind) | Topic::Write(kind) => Some(Access {
-                    kind,
-                    address: detail.value,
-                    write: matches!(detail.topic, Topic::Write(_)),
-                }),
-                _ => None,
-            }),
-            userspace: userspace
-                .filter(is_its_own)
-                .map(|detail| UserspaceExit { reason: detail.reason, errno: detail.value as i32 }),
-        }
+        Some(Self { form: form_of(example)?, offsets: *offsets.first_chunk()?, masks: *masks.first_chunk()? })
+    }
+
+    #[inline(always)]
+    pub(super) fn follow(&self, time: u64, owner: Owner, raw: &Window) -> Option<KvmSample> {
+        let ([a, b, c, d], [first, second, third, fourth]) = (self.offsets, self.masks);
+        let word = |offset| word_at(raw, offset).unwrap_or(0);
+        KvmSample::pack(
+            time,
+            owner,
+            self.form,
+            [word(a) & first, word(b) & second, word(c) & third, word(d) & fourth],
+        )
     }
 }

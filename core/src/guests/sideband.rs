@@ -1,23 +1,24 @@
 //! The one pass over the host's records: switches, names and tracepoints.
 
+use super::batcher::Batch;
 use super::error::{GuestsError, MAX_VM_EVENTS};
 use super::facts::Turn;
 use super::interval::{Interval, unite};
 use super::ordered::{SmallMap, merge_sort};
 use super::schedule::{RecordLoss, Schedule, ThreadChange, ThreadNote};
-use super::sieve::{Leftover, Mesh, Sieve, is_schedulers};
-use super::threads::{Batch, KvmThreads};
+use super::sieve::{Leftover, Mesh, PIECES_AT_ONCE, Sieve, is_schedulers};
+use super::threads::KvmThreads;
 use super::turns::{Occupancy, Settled};
 use crate::perf_data::{Attr, AttrFlags, Body, RecordKind, Task, TimeConv};
 use crate::recording::{Entry, Owner, Recording};
 use crate::room::{List, NoRoom, Room};
-use crate::tracepoint::{Formats, Tracepoint, TracepointKind};
+use crate::tracepoint::{Formats, Tracepoint};
 
 /// The most CPUs, or threads that perf followed, whose switches are read.
 pub(super) const MAX_OWNERS: usize = 1 << 14;
 
-/// So many pieces for each of several threads are sifted at a time, which evens out their costs.
-const PIECES_PER_THREAD: usize = 8;
+/// Each of several threads has so many sieves, which evens out their costs.
+const SIEVES_PER_THREAD: usize = 4;
 
 /// What a pass is to keep.
 #[derive(Clone, Copy)]
@@ -81,17 +82,12 @@ pub(super) fn is_merged_in(recording: &Recording<'_>, entry: &Entry<'_>) -> bool
 
 /// The records that perf makes up have none.
 #[inline(always)]
-pub(super) fn time_of(entry: &Entry<'_>) -> Option<u64> {
-    entry.id.time.filter(|time| !matches!(*time, 0 | u64::MAX))
-}
-
-#[inline(always)]
-pub(super) fn owner_of_entry(entry: &Entry<'_>, task: Task, follows_threads: bool) -> Owner {
-    entry.id.cpu.filter(|_| !follows_threads).map_or(Owner::Thread(task.tid), Owner::Cpu)
+pub(super) fn true_time(time: Option<u64>) -> Option<u64> {
+    time.filter(|time| !matches!(*time, 0 | u64::MAX))
 }
 
 pub(super) const fn sieve_count(threads: usize) -> usize {
-    if threads > 1 { threads.saturating_mul(PIECES_PER_THREAD) } else { 1 }
+    if threads > 1 { threads.saturating_mul(SIEVES_PER_THREAD) } else { 1 }
 }
 
 pub(super) fn is_note(kind: RecordKind) -> bool {
@@ -106,15 +102,13 @@ impl<'a> Sideband<'a> {
     ) -> Result<Self, GuestsError> {
         let Some(data) = &recording.data else { return Ok(Self::default()) };
         let (attrs, formats) = (data.attrs, Formats::of(&data.header));
-        let is_wanted =
-            |kind: &TracepointKind| request.only_turns.is_none() || *kind == TracepointKind::SchedSwitch;
         let mesh = Mesh {
             recording,
             data,
-            kinds: room
-                .lend_with(attrs.len(), |index| formats.kind_of(attrs.get(index)?).filter(is_wanted))?,
+            kinds: room.lend_with(attrs.len(), |index| formats.kind_of(attrs.get(index)?))?,
             formats,
             clock: request.clock,
+            keeps_samples: request.only_turns.is_none(),
             follows_threads: recording
                 .queues
                 .iter()
@@ -146,11 +140,13 @@ impl<'a> Sideband<'a> {
             batches: List::default(),
             samples: 0,
         };
-        let sieves =
-            room.lend_with(data.pieces.len().min(sieve_count(room.threads())), |_| Sieve::default())?;
-        let mut pieces = data.pieces.iter();
-        while pieces.len() > 0 && !sieves.is_empty() {
-            sieves.iter_mut().for_each(|sieve| sieve.piece = pieces.next());
+        let mut rest = data.pieces;
+        let count = rest.len().div_ceil(PIECES_AT_ONCE).min(sieve_count(room.threads()));
+        let sieves = room.lend_with(count, |_| Sieve::default())?;
+        while !rest.is_empty() && !sieves.is_empty() {
+            for sieve in sieves.iter_mut() {
+                sieve.pieces = rest.split_off(..rest.len().min(PIECES_AT_ONCE)).unwrap_or_default();
+            }
             room.share(sieves, |sieve| sieve.failure = sieve.run(&mesh, room).err());
             sieves.iter().try_for_each(|sieve| pass.take_over(sieve))?;
         }
@@ -171,8 +167,8 @@ impl<'a, R: Room<'a>> SidebandPass<'a, '_, R> {
 
     fn take_over(&mut self, sieve: &Sieve<'a>) -> Result<(), GuestsError> {
         sieve.failure.map_or(Ok(()), Err)?;
-        let (Mesh { recording, data, .. }, Some(piece)) = (self.mesh, sieve.piece) else { return Ok(()) };
-        for batch in sieve.batches() {
+        let Mesh { recording, data, .. } = self.mesh;
+        for &batch in sieve.batches.iter() {
             self.samples += batch.samples.len();
             self.batches.push(self.room, batch)?;
         }
@@ -186,7 +182,7 @@ impl<'a, R: Room<'a>> SidebandPass<'a, '_, R> {
                         self.last_record = self.last_record.max(state.advance(time));
                     }
                 }
-                Leftover::Record(offset) => {
+                Leftover::Record(piece, offset) => {
                     let Some(Ok(record)) = data.records_from(piece, offset).next() else { continue };
                     match data.entry_in(piece, record) {
                         entry if entry.is_from_guest() || is_merged_in(recording, &entry) => {}
@@ -216,7 +212,7 @@ impl<'a, R: Room<'a>> SidebandPass<'a, '_, R> {
 
     #[inline]
     fn visit(&mut self, entry: &Entry<'a>) -> Result<(), NoRoom> {
-        let time = time_of(entry);
+        let time = true_time(entry.id.time);
         let body = if entry.record.kind() == RecordKind::SAMPLE { None } else { entry.record.body().ok() };
         if let Some((task, change)) = body.as_ref().and_then(thread_change) {
             self.notes.push(
@@ -225,10 +221,10 @@ impl<'a, R: Room<'a>> SidebandPass<'a, '_, R> {
             )?;
         }
         let Some((time, task)) = time.zip(entry.id.task) else { return Ok(()) };
-        let owner = owner_of_entry(entry, task, self.mesh.follows_threads);
+        let owner = self.mesh.owner(task, entry.id.cpu);
         let kind = self.mesh.kind_of(entry).filter(|kind| is_schedulers(*kind));
         let tracepoint = kind.and_then(|kind| self.mesh.decode(kind, entry));
-        if let Some(Tracepoint::Wakeup { tid }) = tracepoint {
+        if let Some(Tracepoint::Wakeup { tid }) = tracepoint.filter(|_| self.mesh.keeps_samples) {
             self.wakeups.push(self.room, (tid, self.ticks(time)))?;
         }
         let Some(state) = self.owners.entry(self.room, owner, Occupancy::new(owner))? else { return Ok(()) };

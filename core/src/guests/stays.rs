@@ -6,9 +6,9 @@ use super::error::NONE;
 use super::facts::Wait;
 use super::identity::reason_of;
 use super::interval::Interval;
+use super::join::ExitSample;
 use super::mark::{Has, Mark};
 use super::ordered::with_key;
-use super::threads::KvmThreads;
 use super::witness::StayMarks;
 use crate::recording::Owner;
 use crate::room::{List, NoRoom, Room, bytes_for};
@@ -98,7 +98,7 @@ impl<'a> Stays<'a> {
         &mut self,
         marks: &[Mark],
         order: &[(u64, u32)],
-        threads: KvmThreads<'_>,
+        samples: &[ExitSample<'_>],
         room: &impl Room<'a>,
     ) -> Result<(), NoRoom> {
         for stay in order.iter().filter_map(|(_, index)| StayMarks::ending_at(marks, *index as usize)) {
@@ -110,7 +110,7 @@ impl<'a> Stays<'a> {
                 continue;
             }
             let opening_has = |flag| opening.is_some_and(|mark| mark.has.contains(flag));
-            let mut known = Known::of_reason(reason_of(closing, threads).filter(|_| is_exit));
+            let mut known = Known::of_reason(reason_of(closing, samples).filter(|_| is_exit));
             known.set(Known::ENTRY, opening.is_some_and(|mark| mark.is(Kind::Entry)));
             known.set(Known::EXIT, is_exit);
             known.set(Known::TIME, end.is_some());

@@ -3,14 +3,14 @@
 use core::convert::Infallible;
 
 use super::between::Sight;
-use super::facts::{Activity, Basis, Exit, Reentry, Span, Vcpu, WaitCause};
+use super::facts::{Activity, Basis, Exit, Reentry, Span, Vcpu, Wait, WaitCause};
 use super::interval::Interval;
 use super::laps::Lap;
 use super::mark::Mark;
 use super::model::Guests;
 use super::ordered::{find, with_key};
-use super::sample::KvmSample;
 use super::stays::{Known, Stay};
+use crate::recording::Owner;
 use crate::tracepoint::{ExitReason, Isa, KvmExit};
 
 impl<'a> Guests<'a> {
@@ -20,12 +20,9 @@ impl<'a> Guests<'a> {
             self.stays.get(id).filter(|stay| stay.known.contains(Known::EXIT))?;
             return self.first_exit(self.traced_laps(id));
         }
-        let (thread, at) = self.threads.locate(self.sample_at(id)?)?;
-        let (sample, before) = thread.samples.get(..=at)?.split_last()?;
-        let vcpu = *find(self.by_thread, thread.task).filter(|_| sample.is_exit())?;
-        let entry = before.iter().rposition(KvmSample::is_transition);
-        let entry = entry.filter(|entry| before.get(*entry).is_some_and(KvmSample::is_entry));
-        self.first_exit(self.sampled_laps(thread, vcpu, entry.unwrap_or(at)))
+        let (thread, samples) = self.threads.locate(self.sample_at(id)?)?;
+        samples.peek().filter(|sample| sample.is_exit())?;
+        self.first_exit(self.sampled_laps(thread, *find(self.by_thread, thread.task)?, samples))
     }
 
     /// Visits a vCPU's spans in order. They fill the [`traced`](Self::traced) time exactly.
@@ -45,9 +42,13 @@ impl<'a> Guests<'a> {
     ) -> Result<(), E> {
         let Some((about, start)) = self.vcpus.get(vcpu).zip(self.starts.get(vcpu)) else { return Ok(()) };
         match self.threads.0.get(*start as usize).filter(|_| self.basis == Basis::Tracepoints) {
-            Some(thread) => {
-                self.tell(vcpu, about, self.sampled_laps(thread, vcpu as u32, 0), &mut on_span, &mut on_exit)
-            }
+            Some(thread) => self.tell(
+                vcpu,
+                about,
+                self.sampled_laps(thread, vcpu as u32, thread.samples),
+                &mut on_span,
+                &mut on_exit,
+            ),
             None => self.tell(vcpu, about, self.traced_laps(*start as usize), &mut on_span, &mut on_exit),
         }
     }
@@ -97,45 +98,16 @@ impl<'a> Guests<'a> {
             }
             let ends = (before.as_ref().map(|lap| &lap.stay), next.as_ref().map(|lap| &lap.stay));
             let exited = before.as_ref().filter(|lap| lap.stay.known.contains(Known::EXIT));
-            let known = exited.map_or(Known::empty(), |lap| lap.stay.known);
-            let (mut exit, mut is_first) = (exited.map(|lap| lap.id), true);
-            let is_estimate = ends.0.is_some_and(|stay| stay.known.contains(Known::END_IS_ESTIMATE))
-                || ends.1.is_some_and(|stay| stay.known.contains(Known::START_IS_ESTIMATE));
-            let handling = sight.walk(
-                ends,
-                &mut waits,
-                &mut forced_inline(
-                    #[inline(always)]
-                    |mut activity, time: Interval, owner| {
-                        let is_exit_itself = core::mem::take(&mut is_first)
-                            && activity == Activity::Handling
-                            && exit.is_some();
-                        match activity {
-                            _ if time.length() == 0 && !is_exit_itself => return Ok(()),
-                            Activity::Unknown => exit = None,
-                            Activity::SwitchedOut(WaitCause::Halted)
-                                if exit.is_some() && about.has_switches && known.contains(Known::NO_HALT) =>
-                            {
-                                activity = Activity::SwitchedOut(WaitCause::Blocked);
-                            }
-                            _ => {}
-                        }
-                        let span = Span {
-                            activity,
-                            time,
-                            owner,
-                            exit,
-                            handles_halt: activity == Activity::Handling
-                                && exit.is_some()
-                                && known.contains(Known::HALT),
-                            is_partial: false,
-                            is_estimate,
-                            is_nested: false,
-                        };
-                        visit_traced(span, &mut traced, on_span)
-                    },
-                ),
-            )?;
+            let first = handling_span(exited, ends);
+            let handling = if sight.is_all_handling(ends, waits) {
+                visit_traced(first, &mut traced, on_span)?;
+                Some(first.time.length())
+            } else {
+                let stays = (ends.0.copied(), ends.1.copied());
+                tell_between(&sight, stays, first, &mut waits, &mut |span| {
+                    visit_traced(span, &mut traced, on_span)
+                })?
+            };
             if let Some(lap) = exited {
                 on_exit(&exit_of(lap, about, ends.1.zip(handling)));
             }
@@ -159,22 +131,61 @@ impl<'a> Guests<'a> {
     }
 }
 
-/// Only a closure that is an argument may have an attribute.
+/// The time between two stays, if all of it went to handling an exit.
 #[inline(always)]
-const fn forced_inline<F>(closure: F) -> F {
-    closure
+fn handling_span(exited: Option<&Lap<'_>>, (before, after): (Option<&Stay>, Option<&Stay>)) -> Span {
+    let has = |stay: Option<&Stay>, flag| stay.is_some_and(|stay| stay.known.contains(flag));
+    Span {
+        activity: Activity::Handling,
+        time: Interval {
+            start: before.map_or(0, |stay| stay.time.end),
+            end: after.map_or(u64::MAX, |stay| stay.time.start),
+        },
+        owner: before.map_or(Owner::Cpu(0), |stay| stay.owner),
+        exit: exited.map(|lap| lap.id),
+        handles_halt: has(before, Known::HALT),
+        is_partial: false,
+        is_estimate: has(before, Known::END_IS_ESTIMATE) || has(after, Known::START_IS_ESTIMATE),
+        is_nested: false,
+    }
+}
+
+/// Cuts that time up at each wait and gap. Returns the ticks of handling, if nothing is unknown.
+#[inline(never)]
+fn tell_between<E>(
+    sight: &Sight<'_, '_>,
+    (before, after): (Option<Stay>, Option<Stay>),
+    mut whole: Span,
+    waits: &mut &[Wait],
+    visit: &mut impl FnMut(Span) -> Result<(), E>,
+) -> Result<Option<u64>, E> {
+    let may_block = sight.has_switches && before.is_some_and(|stay| stay.known.contains(Known::NO_HALT));
+    let mut is_first = true;
+    sight.walk((before.as_ref(), after.as_ref()), waits, &mut |mut activity, time: Interval, owner| {
+        let is_handling = activity == Activity::Handling && whole.exit.is_some();
+        let is_exit_itself = core::mem::take(&mut is_first) && is_handling;
+        match activity {
+            _ if time.length() == 0 && !is_exit_itself => return Ok(()),
+            Activity::Unknown => whole.exit = None,
+            Activity::SwitchedOut(WaitCause::Halted) if may_block && whole.exit.is_some() => {
+                activity = Activity::SwitchedOut(WaitCause::Blocked);
+            }
+            _ => {}
+        }
+        visit(Span { activity, time, owner, handles_halt: whole.handles_halt && is_handling, ..whole })
+    })
 }
 
 /// `ending` is the next stay and the ticks of handling until then, if nothing in between is unknown.
 #[inline(always)]
 fn exit_of(lap: &Lap<'_>, vcpu: &Vcpu<'_>, ending: Option<(&Stay, u64)>) -> Exit {
     let Lap { stay, id, mark, told } = *lap;
-    let event = mark.and_then(Mark::event);
+    let (event, sampled) = (mark.and_then(Mark::event), told.map(|told| told.exit()).unwrap_or_default());
     let traced_reason = mark.and_then(Mark::reason).map(|code| ExitReason { isa: Isa::Vmx, code });
     let merged = KvmExit {
-        reason: traced_reason.or(told.exit.reason),
-        qualification: event.and_then(|event| event.exit_qualification).or(told.exit.qualification),
-        ..told.exit
+        reason: traced_reason.or(sampled.reason),
+        qualification: event.and_then(|event| event.exit_qualification).or(sampled.qualification),
+        ..sampled
     };
     let is_estimate = stay.known.contains(Known::END_IS_ESTIMATE);
     Exit {
@@ -191,8 +202,8 @@ fn exit_of(lap: &Lap<'_>, vcpu: &Vcpu<'_>, ending: Option<(&Stay, u64)>) -> Exit
         host_ip: event.and_then(|event| event.host_ip),
         reason: merged.reason,
         qualification: merged.qualification,
-        access: merged.port().or(told.access),
-        userspace: told.userspace,
+        access: merged.port().or_else(|| told?.access()),
+        userspace: told.and_then(|told| told.userspace()),
         reentry: ending.map(|(next, handling)| Reentry {
             time: next.time.start,
             owner: next.owner,

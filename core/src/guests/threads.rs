@@ -2,20 +2,13 @@
 //!
 //! A thread's are nearly in order in the file already, and a vCPU's whole story lies in them.
 
+use super::batcher::Batch;
 use super::interval::Interval;
 use super::ordered::{bytes_to_sort, merge_sort};
 use super::sample::KvmSample;
+use super::strand::Strand;
 use crate::perf_data::Task;
 use crate::room::{List, NoRoom, Room, bytes_for};
-
-/// Some samples of one thread, in the order of the file.
-#[derive(Clone, Copy)]
-pub(super) struct Batch<'a> {
-    /// The thread, and whether these are its sleeps.
-    pub(super) key: (Task, bool),
-    pub(super) vcpu_id: Option<u32>,
-    pub(super) samples: &'a [KvmSample],
-}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct KvmThread<'a> {
@@ -24,9 +17,9 @@ pub(super) struct KvmThread<'a> {
     pub(super) vcpu_id: Option<u32>,
     /// The number of its first sample. Those of all threads count on in a row.
     pub(super) first: u32,
-    /// All but its sleeps.
-    pub(super) samples: &'a [KvmSample],
-    pub(super) sleeps: &'a [KvmSample],
+    /// All but the ends of its halts.
+    pub(super) samples: Strand<'a>,
+    pub(super) halts: Strand<'a>,
 }
 
 impl KvmThread<'_> {
@@ -56,11 +49,10 @@ impl<'a> KvmThreads<'a> {
     /// The most bytes of a fixed room that [`gather`](Self::gather) takes, with its batches.
     pub(super) fn bytes_for(samples: usize) -> usize {
         // At worst each sample has a batch and a thread of its own.
-        let each = size_of::<ThreadJob<'_>>() + size_of::<KvmThread<'_>>() + 2 * bytes_for::<KvmSample>(0);
-        // Only a list of several is sorted, and its spare may be larger than half of it.
-        let spare = List::<KvmSample>::bytes_for(2).saturating_mul(samples / 2);
-        let bytes = [bytes_to_sort::<Batch<'_>>(samples), bytes_for::<KvmSample>(samples), spare];
-        bytes.into_iter().fold(each.saturating_mul(samples.saturating_add(1)), usize::saturating_add)
+        let threads = bytes_for::<ThreadJob<'_>>(samples).saturating_add(bytes_for::<KvmThread<'_>>(samples));
+        [bytes_to_sort::<Batch<'_>>(samples), Strand::bytes_for(samples)]
+            .into_iter()
+            .fold(threads, usize::saturating_add)
     }
 
     /// Also counts the entries and exits that follow one of their own kind.
@@ -85,7 +77,7 @@ impl<'a> KvmThreads<'a> {
         for (thread, job) in threads.iter_mut().zip(jobs) {
             job.failure.map_or(Ok(()), Err)?;
             *thread = KvmThread { first, ..job.thread };
-            (first, unpaired) = (first + thread.samples.len() as u32, unpaired + job.unpaired);
+            (first, unpaired) = (first + thread.samples.total() as u32, unpaired + job.unpaired);
         }
         Ok((Self(threads), unpaired))
     }
@@ -94,64 +86,56 @@ impl<'a> KvmThreads<'a> {
         self.0.get(self.0.partition_point(|thread| thread.task < task)).filter(|thread| thread.task == task)
     }
 
-    /// The thread of the sample with this number, and where that lies among its own.
+    /// The thread of the sample with this number, and its samples from that one on.
     #[inline]
-    pub(super) fn locate(&self, number: u32) -> Option<(&'a KvmThread<'a>, usize)> {
+    pub(super) fn locate(&self, number: u32) -> Option<(&'a KvmThread<'a>, Strand<'a>)> {
         let thread = self.0.get(self.0.partition_point(|thread| thread.first <= number).checked_sub(1)?)?;
-        Some((thread, (number - thread.first) as usize)).filter(|(_, at)| *at < thread.samples.len())
+        Some((thread, thread.samples.from((number - thread.first) as usize)))
     }
 
     #[inline]
     pub(super) fn sample(&self, number: u32) -> Option<(Task, &'a KvmSample)> {
-        let (thread, at) = self.locate(number)?;
-        Some((thread.task, thread.samples.get(at)?))
+        let (thread, samples) = self.locate(number)?;
+        Some((thread.task, samples.peek()?))
     }
 
     pub(super) fn count(&self) -> usize {
-        self.0.last().map_or(0, |last| last.first as usize + last.samples.len())
+        self.0.last().map_or(0, |last| last.first as usize + last.samples.total())
     }
 
     /// From the first sample to the last.
     pub(super) fn extent(&self) -> Option<Interval> {
-        let lists = self.0.iter().flat_map(|thread| [thread.samples, thread.sleeps]);
-        lists
-            .filter_map(|list| Some(Interval { start: list.first()?.time, end: list.last()?.time }))
+        self.0
+            .iter()
+            .flat_map(|thread| [thread.samples, thread.halts])
+            .filter_map(|strand| strand.extent())
             .reduce(Interval::hull)
     }
 }
 
 impl<'a> ThreadJob<'a> {
     fn run(&mut self, room: &impl Room<'a>) -> Result<(), NoRoom> {
-        let awake = self.batches.partition_point(|batch| !batch.key.1);
-        let (others, sleeps) = self.batches.split_at_checked(awake).unwrap_or_default();
+        let count = self.batches.partition_point(|batch| !batch.key.1);
+        let (others, halts) = self.batches.split_at_checked(count).unwrap_or_default();
         self.thread = KvmThread {
             task: self.batches.first().map(|batch| batch.key.0).unwrap_or_default(),
             vcpu_id: others.iter().find_map(|batch| batch.vcpu_id),
             first: 0,
-            samples: in_order(others, room)?,
-            sleeps: in_order(sleeps, room)?,
+            samples: Strand::of(others, room)?,
+            halts: Strand::of(halts, room)?,
         };
         self.unpaired = count_unpaired(self.thread.samples);
         Ok(())
     }
 }
 
-fn in_order<'a>(batches: &[Batch<'a>], room: &impl Room<'a>) -> Result<&'a [KvmSample], NoRoom> {
-    let mut each = batches.iter().flat_map(|batch| batch.samples);
-    let count = batches.iter().map(|batch| batch.samples.len()).sum();
-    let samples = room.lend_with(count, |_| each.next().copied().unwrap_or(KvmSample::EMPTY))?;
-    merge_sort(samples, room, |sample| sample.time)?;
-    Ok(samples)
-}
-
 /// A recording may well begin with an exit.
-fn count_unpaired(samples: &[KvmSample]) -> u64 {
-    let Some(first) = samples.iter().position(KvmSample::is_transition) else { return 0 };
-    let (mut was_exit, mut count) = (samples.get(first).is_some_and(KvmSample::is_exit), 0);
+fn count_unpaired(samples: Strand<'_>) -> u64 {
+    let Some(first) = samples.iter().find(|sample| sample.is_transition()) else { return 0 };
     // With no branch, as details come at random.
-    for sample in samples.iter().skip(first + 1) {
-        count += u64::from((sample.is_exit() & was_exit) | (sample.is_entry() & !was_exit));
-        was_exit = sample.is_exit() | (was_exit & !sample.is_entry());
-    }
+    let (_, count) = samples.iter().fold((!first.is_exit(), 0), |(was_exit, count), sample| {
+        let repeats = (sample.is_exit() & was_exit) | (sample.is_entry() & !was_exit);
+        (sample.is_exit() | (was_exit & !sample.is_entry()), count + u64::from(repeats))
+    });
     count
 }

@@ -143,8 +143,8 @@ impl<'a> Waits<'a> {
         thread: &KvmThread<'_>,
         room: &impl Room<'a>,
     ) -> Result<(), NoRoom> {
-        thread.sleeps.iter().try_for_each(|sleep| {
-            let (time, owner) = (sleep.slept(), sleep.owner(thread.task));
+        let mut sleeps = thread.halts.iter().filter_map(|end| Some((end.sleep()?, end.owner(thread.task))));
+        sleeps.try_for_each(|(time, owner)| {
             self.0.push(room, Wait { vcpu, cause: Some(WaitCause::Halted), time, owner, next_owner: owner })
         })
     }

@@ -2,9 +2,9 @@
 
 use super::facts::Turn;
 use super::interval::Interval;
+use super::join::ExitSample;
 use super::mark::{Has, Mark, earliest, latest};
 use super::schedule::{Schedule, is_real};
-use super::threads::KvmThreads;
 use crate::perf_data::Task;
 use crate::recording::Owner;
 use crate::room::{NoRoom, Room};
@@ -42,16 +42,16 @@ pub(super) fn stays(marks: &[Mark]) -> impl Iterator<Item = StayMarks<'_>> {
 /// The thread of each of the [`stays`], where its own times or tracepoint prove one.
 pub(super) fn witnessed<'a>(
     marks: &[Mark],
-    threads: KvmThreads<'_>,
+    samples: &[ExitSample<'_>],
     schedule: &Schedule<'a>,
     room: &impl Room<'a>,
 ) -> Result<&'a mut [Option<Task>], NoRoom> {
-    let (mut witness, mut each) = (Witness { threads, schedule, last: None }, stays(marks));
+    let (mut witness, mut each) = (Witness { samples, schedule, last: None }, stays(marks));
     room.lend_with(stays(marks).count(), |_| witness.task(marks, &each.next()?))
 }
 
 struct Witness<'s, 'a> {
-    threads: KvmThreads<'s>,
+    samples: &'s [ExitSample<'s>],
     schedule: &'s Schedule<'a>,
     /// The turn that the last answer came from. The next stay is mostly in it too.
     last: Option<(Turn, Task)>,
@@ -61,7 +61,7 @@ impl Witness<'_, '_> {
     #[inline]
     fn task(&mut self, marks: &[Mark], stay: &StayMarks<'_>) -> Option<Task> {
         let (owner, exit) = (stay.closing.owner, stay.closing);
-        if let Some((task, _)) = self.threads.sample(exit.sample) {
+        if let Some(&ExitSample { task, .. }) = self.samples.get(exit.sample as usize) {
             return Some(task).filter(|task| is_real(*task));
         }
         if matches!(owner, Owner::Thread(_)) {

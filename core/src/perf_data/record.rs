@@ -187,6 +187,22 @@ impl<'a> Records<'a> {
         (self.cursor.rest, self.offset)
     }
 
+    /// Passes over a record of this size that has no payload, if all of it is there.
+    #[inline(always)]
+    pub(crate) fn skip_bytes(&mut self, size: u16) -> Option<()> {
+        self.fetch_ahead();
+        self.cursor.take(size.into())?;
+        self.offset = self.offset.wrapping_add(size.into());
+        Some(())
+    }
+
+    /// Each header tells where the next is, so the CPU cannot do this by itself.
+    #[inline(always)]
+    fn fetch_ahead(&self) {
+        prefetch(self.cursor.rest, PREFETCH_DISTANCE);
+        prefetch(self.cursor.rest, PREFETCH_DISTANCE + 64);
+    }
+
     #[inline(always)]
     fn read(&mut self) -> Result<Record<'a>, ErrorKind> {
         let (start, cursor) = (self.cursor.rest, &mut self.cursor);
@@ -217,9 +233,7 @@ impl<'a> Iterator for Records<'a> {
         if self.cursor.rest.is_empty() {
             return None;
         }
-        // Each header tells where the next is, so the CPU cannot fetch ahead by itself.
-        prefetch(self.cursor.rest, PREFETCH_DISTANCE);
-        prefetch(self.cursor.rest, PREFETCH_DISTANCE + 64);
+        self.fetch_ahead();
         let record = self.read().map_err(|kind| kind.at(self.offset));
         match &record {
             Ok(record) => self.offset = record.payload_offset().wrapping_add(record.payload.len() as u64),

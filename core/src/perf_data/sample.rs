@@ -68,19 +68,9 @@ impl<'a> Record<'a> {
     /// Only [`Sample::raw`], which is quicker where no field of varying size comes before it.
     #[inline]
     pub(crate) fn raw_data(&self, attr: &Attr, head: &HeadLayout) -> Option<&'a [u8]> {
-        const VARYING: SampleType = SampleType::READ.union(SampleType::CALLCHAIN);
-        if attr.sample_type & (VARYING | SampleType::RAW) != SampleType::RAW {
-            return self.raw_data_after_varying(attr);
-        }
-        let mut fields = self.fields;
-        head.take(&mut fields)?;
-        fields.when(attr.sample_type.contains(SampleType::PERIOD), Cursor::u64)?;
+        let Some(offset) = head.raw_size_offset(attr) else { return self.sample(attr).ok()?.raw };
+        let mut fields = self.fields.after(offset.into())?;
         fields.u32().and_then(|size| fields.take(size.into()))
-    }
-
-    #[cold]
-    fn raw_data_after_varying(self, attr: &Attr) -> Option<&'a [u8]> {
-        self.sample(attr).ok()?.raw
     }
 
     fn read_sample(&self, fields: &mut Cursor<'a>, attr: &Attr) -> Option<Sample<'a>> {

@@ -50,12 +50,12 @@ pub struct SampleId {
 pub(crate) struct HeadLayout {
     pub(super) ip: u8,
     pub(super) address: u8,
-    task: u8,
-    time: u8,
+    pub(crate) task: u8,
+    pub(crate) time: u8,
     id: u8,
     stream_id: u8,
-    cpu: u8,
-    pub(super) length: u8,
+    pub(crate) cpu: u8,
+    pub(crate) length: u8,
 }
 
 impl HeadLayout {
@@ -82,6 +82,14 @@ impl HeadLayout {
             cpu,
             length,
         }
+    }
+
+    /// Where the size of the raw data lies, if there is some and no field of varying size comes before it.
+    #[inline(always)]
+    pub(crate) fn raw_size_offset(&self, attr: &Attr) -> Option<u8> {
+        const VARYING: SampleType = SampleType::READ.union(SampleType::CALLCHAIN);
+        let is_fixed = attr.sample_type & (VARYING | SampleType::RAW) == SampleType::RAW;
+        is_fixed.then_some(self.length + 8 * u8::from(attr.sample_type.contains(SampleType::PERIOD)))
     }
 
     /// Takes the head from the front of a sample's fields.
@@ -120,6 +128,17 @@ impl SampleId {
     }
 }
 
+impl Attr {
+    /// Where the ID that names their event lies in the fields of samples, if this is a recording's first event.
+    #[inline(always)]
+    pub(crate) fn event_id_offset(&self) -> Option<u8> {
+        if self.sample_type.contains(SampleType::IDENTIFIER) {
+            return Some(0);
+        }
+        Some(HeadLayout::of(self.sample_type).id).filter(|offset| *offset != u8::MAX)
+    }
+}
+
 impl Record<'_> {
     /// The circumstances of a sample or other kernel record of the event `attr`; empty if it has none.
     #[inline(always)]
@@ -138,22 +157,17 @@ impl Record<'_> {
     /// `None` means the first event, to which perf also gives the records that it makes up.
     #[inline(always)]
     pub fn event_id(&self, first: &Attr) -> Option<u64> {
-        let wanted = first.sample_type;
-        let count = |fields: SampleType| u64::from((wanted & fields).bits().count_ones());
-        let is_sample = self.kind() == RecordKind::SAMPLE;
-        let words_away = if wanted.contains(SampleType::IDENTIFIER) {
-            0
-        } else if !wanted.contains(SampleType::ID) {
-            return None;
-        } else if is_sample {
-            count(SampleType::IP | SampleType::TID | SampleType::TIME | SampleType::ADDR)
-        } else {
-            count(SampleType::STREAM_ID | SampleType::CPU)
-        };
-        let at = if is_sample {
-            words_away * 8
+        let (wanted, in_sample) = (first.sample_type, first.event_id_offset()?);
+        let at = if self.kind() == RecordKind::SAMPLE {
+            in_sample.into()
         } else if self.kind().is_kernel() && first.flags.contains(AttrFlags::SAMPLE_ID_ALL) {
-            (self.bytes().len() as u64).checked_sub((words_away + 1) * 8)?
+            let is_last = wanted.contains(SampleType::IDENTIFIER);
+            let later = if is_last {
+                0
+            } else {
+                (wanted & (SampleType::STREAM_ID | SampleType::CPU)).bits().count_ones()
+            };
+            (self.bytes().len() as u64).checked_sub(u64::from(later + 1) * 8)?
         } else {
             return None;
         };

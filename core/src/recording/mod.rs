@@ -11,6 +11,7 @@ mod pieces;
 mod proposal;
 mod queue;
 mod records;
+mod shapes;
 mod size;
 mod snapshots;
 #[cfg(feature = "vmx")]
@@ -28,6 +29,8 @@ pub(crate) use proposal::Proposal;
 pub use proposal::UnusedClocks;
 pub use queue::{Owner, Part, Place, Queue};
 pub use records::{Entry, PerfData, Section, Shortfall};
+#[cfg(feature = "guests")]
+pub(crate) use shapes::{Glimpse, Shapes, Window, word_at};
 pub use size::bytes_to_correlate;
 pub use stamps::ScanProgress;
 pub use survey::Losses;

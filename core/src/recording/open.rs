@@ -2,6 +2,7 @@
 
 use super::join::RingNotes;
 use super::pieces::{PIECE_RECORDS, Piece};
+use super::shapes::Shapes;
 use super::survey::{self, MAX_BUFFERS, MAX_INDEXED_IDS, Saved, Survey};
 use super::{Entry, Error, Losses, NoTrace, Owner, Part, PerfData, Place, Queue, Shortfall, snapshots};
 use crate::clock::Ratio;
@@ -97,7 +98,7 @@ impl<'a> Recording<'a> {
         let mut recording = Self {
             time_conv,
             cpu_model: data.feature_text(Feature::CPUID).and_then(CpuModel::parse),
-            time_range: survey.time_range,
+            time_range: survey.times.ends(),
             losses: survey.losses,
             shortfalls: survey.shortfalls.into_slice(),
             id_index: survey.id_index.into_slice(),
@@ -179,6 +180,7 @@ impl<'a> Recording<'a> {
             List::<Saved<'_>>::bytes_for(buffers),
             List::<IdIndexEntry>::bytes_for(ids.min(MAX_INDEXED_IDS)),
             List::<Shortfall>::bytes_for(1),
+            Shapes::<()>::BYTES,
             List::<Piece<'_>>::bytes_for(records / PIECE_RECORDS + 1),
             bytes_for::<Queue>(queues),
             RingNotes::bytes_for(queues, losses),

@@ -5,7 +5,7 @@ use crate::perf_data::{Record, RecordKind};
 use crate::room::{List, NoRoom, Room};
 
 /// The most records of a piece. What is made of them then stays in a core's own cache.
-pub(crate) const PIECE_RECORDS: usize = 1 << 13;
+pub(crate) const PIECE_RECORDS: usize = 1 << 12;
 
 /// A set of record kinds. The last bit stands for all those that are greater.
 #[derive(Clone, Copy, Debug)]
@@ -42,13 +42,12 @@ impl<'a> Piece<'a> {
 pub(super) struct Cutter<'a> {
     rest: Section<'a>,
     kinds: u128,
-    last_kind: Option<RecordKind>,
     records: usize,
 }
 
 impl<'a> Cutter<'a> {
     pub(super) const fn new(section: Section<'a>) -> Self {
-        Self { rest: section, kinds: 0, last_kind: None, records: 0 }
+        Self { rest: section, kinds: 0, records: 0 }
     }
 
     #[inline(always)]
@@ -61,11 +60,19 @@ impl<'a> Cutter<'a> {
         if self.records == PIECE_RECORDS {
             pieces.push(room, self.cut(record.offset()))?;
         }
-        if self.last_kind.replace(record.kind()) != Some(record.kind()) {
-            self.kinds |= 1 << record.kind().0.min(Kinds::LAST);
-        }
+        self.kinds |= 1 << record.kind().0.min(Kinds::LAST);
         self.records += 1;
         Ok(())
+    }
+
+    /// How many more records the piece takes.
+    pub(super) const fn space(&self) -> usize {
+        PIECE_RECORDS.saturating_sub(self.records)
+    }
+
+    pub(super) fn note_samples(&mut self, count: usize) {
+        self.kinds |= u128::from(count > 0) << RecordKind::SAMPLE.0;
+        self.records += count;
     }
 
     #[cold]

@@ -13,6 +13,9 @@ use crate::room::{Room, bytes_for, sort_by_key};
 /// The most text, such as perf's own messages, that is taken for harmless after the last record.
 const MAX_TRAILING_TEXT: usize = 4096;
 
+/// Spreads IDs that lie close together over the top bits of a word.
+pub(super) const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
+
 /// Records that lie side by side in memory.
 #[derive(Clone, Copy, Debug)]
 pub struct Section<'a> {
@@ -94,7 +97,7 @@ pub struct PerfData<'a> {
     /// Each event, in order.
     pub attrs: &'a [Attr],
     /// For each event.
-    heads: &'a [HeadLayout],
+    pub(super) heads: &'a [HeadLayout],
     /// Each event ID with its index in `attrs`, sorted.
     ids: &'a [(u64, u32)],
     /// By [`hint_slot`], an index into `ids` that spares most records the search.
@@ -170,15 +173,18 @@ impl<'a> PerfData<'a> {
         mut visit: impl FnMut(&Entry<'a>) -> Result<(), E>,
         mut lacks: impl FnMut(Shortfall) -> Result<(), E>,
     ) -> Result<(), E> {
-        self.sections.iter().try_for_each(|section| self.check_section(section, &mut visit, &mut lacks))?;
+        for section in self.sections {
+            self.check_section(section, |entry, _| visit(entry), &mut lacks)?;
+        }
         if self.is_part_of_folder() { lacks(Shortfall::OtherFiles) } else { Ok(()) }
     }
 
+    /// `visit` also gets the records that follow, and may take some of them itself.
     #[inline(always)]
     pub(super) fn check_section<E: From<Error>>(
         &self,
         section: &Section<'a>,
-        mut visit: impl FnMut(&Entry<'a>) -> Result<(), E>,
+        mut visit: impl FnMut(&Entry<'a>, &mut Records<'a>) -> Result<(), E>,
         mut lacks: impl FnMut(Shortfall) -> Result<(), E>,
     ) -> Result<(), E> {
         let is_whole = matches!(self.header.completeness(), Completeness::Whole | Completeness::FeaturesCut);
@@ -186,7 +192,8 @@ impl<'a> PerfData<'a> {
         // Where all the data is there, a record that overruns it has a wrong size.
         let may_be_cut = file != 0 || expanded || !is_whole;
         let mut lacks = |shortfall| lacks(if expanded { Shortfall::CutExpansion(file) } else { shortfall });
-        for record in self.records_in(section) {
+        let mut records = self.records_in(section);
+        while let Some(record) = records.next() {
             let record = match record {
                 Ok(record) => record,
                 Err(error) => {
@@ -210,7 +217,7 @@ impl<'a> PerfData<'a> {
                 }
                 lacks(Shortfall::CutPayload { file, offset, count: record.missing() })?;
             }
-            visit(&self.entry(record, section))?;
+            visit(&self.entry(record, section), &mut records)?;
         }
         Ok(())
     }
@@ -326,7 +333,6 @@ fn hint_count(ids: usize) -> usize {
 
 #[inline(always)]
 fn hint_slot(id: u64, count: usize) -> usize {
-    const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
     (id.wrapping_mul(SPREAD) >> 48) as usize & count.wrapping_sub(1)
 }
 

@@ -1,9 +1,10 @@
 //! The pass over all records that finds the trace, and what is said about it.
 
 use super::pieces::Cutter;
+use super::shapes::Shapes;
 use super::{Entry, Error, Owner, Part, PerfData, Place, Shortfall};
 use crate::perf_data::{
-    AuxFlags, AuxtraceInfo, Body, IdIndexEntry, Record, RecordKind, SampleType, TimeConv,
+    AuxFlags, AuxtraceInfo, Body, IdIndexEntry, RecordKind, Records, SampleType, TimeConv,
 };
 use crate::room::{List, Room, sort_by_key};
 
@@ -39,6 +40,29 @@ pub(super) struct Saved<'a> {
     pub(super) part: Part<'a>,
 }
 
+/// The earliest and the latest time so far.
+#[derive(Clone, Copy)]
+pub(super) struct TimeRange(u64, u64);
+
+impl Default for TimeRange {
+    fn default() -> Self {
+        Self(u64::MAX, 0)
+    }
+}
+
+impl TimeRange {
+    #[inline(always)]
+    fn add(&mut self, time: u64) {
+        if time != 0 && time != u64::MAX {
+            *self = Self(self.0.min(time), self.1.max(time));
+        }
+    }
+
+    pub(super) fn ends(self) -> Option<(u64, u64)> {
+        (self.0 <= self.1).then_some((self.0, self.1))
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Survey<'a> {
     pub(super) saved: List<'a, Saved<'a>>,
@@ -46,7 +70,7 @@ pub(super) struct Survey<'a> {
     pub(super) shortfalls: List<'a, Shortfall>,
     pub(super) info: Option<AuxtraceInfo<'a>>,
     pub(super) time_conv: Option<TimeConv>,
-    pub(super) time_range: Option<(u64, u64)>,
+    pub(super) times: TimeRange,
     pub(super) losses: Losses,
     /// The kernel announced some trace.
     pub(super) ring_was_written: bool,
@@ -61,15 +85,20 @@ impl<'a> Survey<'a> {
     /// It also cuts the records into pieces.
     pub(super) fn of(data: &mut PerfData<'a>, room: &impl Room<'a>) -> Result<Self, Error> {
         let (mut survey, mut shortfalls, mut pieces) = (Self::default(), List::default(), List::default());
-        let (is_expanded, mut times) = (data.has_expanded_sections(), (u64::MAX, 0));
+        let (is_expanded, mut shapes) = (data.has_expanded_sections(), Shapes::new(data, room)?);
         for section in data.sections {
             let mut cutter = Cutter::new(*section);
             data.check_section(
                 section,
                 #[inline(always)]
-                |entry| {
+                |entry, later| {
                     cutter.note(&entry.record, &mut pieces, room)?;
-                    survey.visit(entry, &mut times, is_expanded, room)
+                    survey.visit(entry, is_expanded, room)?;
+                    if entry.record.kind() == RecordKind::SAMPLE {
+                        shapes.learn(data, *entry, ());
+                    }
+                    cutter.note_samples(skim(&shapes, later, cutter.space(), &mut survey.times));
+                    Ok::<_, Error>(())
                 },
                 |shortfall| Ok(shortfalls.push(room, shortfall)?),
             )?;
@@ -79,7 +108,6 @@ impl<'a> Survey<'a> {
             shortfalls.push(room, Shortfall::OtherFiles)?;
         }
         (data.pieces, survey.shortfalls) = (pieces.into_slice(), shortfalls);
-        survey.time_range = Some(times).filter(|(first, last)| first <= last);
         let lost = survey.lost_as_told.max(survey.lost_as_counted);
         survey.losses.records = survey.losses.records.saturating_add(lost);
         sort_by_key(&mut survey.id_index, |entry| entry.id);
@@ -92,19 +120,11 @@ impl<'a> Survey<'a> {
     }
 
     #[inline(always)]
-    fn visit(
-        &mut self,
-        entry: &Entry<'a>,
-        (first, last): &mut (u64, u64),
-        is_expanded: bool,
-        room: &impl Room<'a>,
-    ) -> Result<(), Error> {
+    fn visit(&mut self, entry: &Entry<'a>, is_expanded: bool, room: &impl Room<'a>) -> Result<(), Error> {
         if entry.is_from_guest() {
             return Ok(());
         }
-        if let Some(time) = entry.id.time.filter(|&time| time != 0 && time != u64::MAX) {
-            (*first, *last) = (time.min(*first), time.max(*last));
-        }
+        self.times.add(entry.id.time.unwrap_or(0));
         match entry.record.kind() {
             RecordKind::SAMPLE => self.has_trace_in_samples |= takes_trace(entry),
             RecordKind::COMPRESSED | RecordKind::COMPRESSED2 if !is_expanded => {
@@ -116,25 +136,16 @@ impl<'a> Survey<'a> {
             | RecordKind::ID_INDEX
             | RecordKind::LOST
             | RecordKind::LOST_SAMPLES
-            | RecordKind::TIME_CONV => {
-                self.visit_body(entry.record, entry.file, entry.compressed, entry.id.time, room)?
-            }
+            | RecordKind::TIME_CONV => self.visit_body(entry, room)?,
             _ => {}
         }
         Ok(())
     }
 
-    /// It takes no `Entry`, so that none has to be put together for the other records.
     #[cold]
-    fn visit_body(
-        &mut self,
-        record: Record<'a>,
-        file: u32,
-        compressed: bool,
-        time: Option<u64>,
-        room: &impl Room<'a>,
-    ) -> Result<(), Error> {
-        match record.body().map_err(|error| Error::Record { file, error })? {
+    fn visit_body(&mut self, entry: &Entry<'a>, room: &impl Room<'a>) -> Result<(), Error> {
+        let record = &entry.record;
+        match record.body().map_err(|error| Error::Record { file: entry.file, error })? {
             Body::Aux(aux) => {
                 self.ring_was_written |= aux.size != 0;
                 self.losses.full_ring += u64::from(aux.flags.contains(AuxFlags::TRUNCATED));
@@ -147,7 +158,7 @@ impl<'a> Survey<'a> {
                     aux_offset: buffer.offset,
                     reference: Some(buffer.reference),
                     cut: record.missing() != 0,
-                    ..Part::new(buffer.payload, place(file, compressed, record.payload_offset()))
+                    ..Part::new(buffer.payload, place(entry, record.payload_offset()))
                 };
                 self.save(owner, Some(buffer.queue), part, room)?;
             }
@@ -158,7 +169,7 @@ impl<'a> Survey<'a> {
                 }
             }
             Body::Lost(count) => {
-                let total = match (record.kind(), time) {
+                let total = match (record.kind(), entry.id.time) {
                     (RecordKind::LOST, _) => &mut self.lost_as_told,
                     _ if record.is_filtered_out() => return Ok(()),
                     // The records that perf makes up have no time.
@@ -184,10 +195,7 @@ impl<'a> Survey<'a> {
         self.save(
             owner,
             None,
-            Part {
-                reference: entry.id.time,
-                ..Part::new(trace, place(entry.file, entry.compressed, offset))
-            },
+            Part { reference: entry.id.time, ..Part::new(trace, place(entry, offset)) },
             room,
         )
     }
@@ -210,12 +218,27 @@ impl<'a> Survey<'a> {
     }
 }
 
+/// Takes up to `most` samples of known shapes, which have only their times to tell, and returns their number.
+#[inline(never)]
+fn skim(shapes: &Shapes<'_, ()>, records: &mut Records<'_>, most: usize, times: &mut TimeRange) -> usize {
+    // Copies stay in registers.
+    let (mut rest, mut range, mut count) = (records.clone(), *times, 0);
+    while count < most
+        && let Some((sample, _)) = shapes.next(&mut rest)
+    {
+        range.add(sample.time);
+        count += 1;
+    }
+    (*records, *times) = (rest, range);
+    count
+}
+
 fn takes_trace(entry: &Entry<'_>) -> bool {
     entry.event.is_some_and(|(_, attr)| attr.sample_type.contains(SampleType::AUX))
 }
 
-fn place(file: u32, compressed: bool, offset: u64) -> Place {
-    if compressed { Place::Compressed } else { Place::File { file, offset } }
+fn place(entry: &Entry<'_>, offset: u64) -> Place {
+    if entry.compressed { Place::Compressed } else { Place::File { file: entry.file, offset } }
 }
 
 /// What a sorted ID_INDEX says of a record's event.

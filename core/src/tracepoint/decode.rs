@@ -22,36 +22,59 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    #[inline(always)]
     pub(super) fn decode<'a>(
         &self,
         kind: TracepointKind,
         raw: &'a [u8],
         order: ByteOrder,
     ) -> Option<Tracepoint<'a>> {
+        let mut tracepoint = self.numbers(kind, raw, order).meaning()?;
+        if let Tracepoint::Switch(switch) = &mut tracepoint {
+            let [.., previous, next] = self.fields.map(|field| field?.text(raw, order));
+            (switch.previous_name, switch.next_name) =
+                (previous.unwrap_or_default(), next.unwrap_or_default());
+        }
+        Some(tracepoint)
+    }
+
+    pub(super) fn numbers(&self, kind: TracepointKind, raw: &[u8], order: ByteOrder) -> Numbers {
+        Numbers { kind, arm: self.arm, fields: self.fields.map(|field| field?.number(raw, order)) }
+    }
+}
+
+/// The values of a sample's fields, in the order of [`TracepointKind::fields`].
+#[derive(Clone, Copy)]
+pub(crate) struct Numbers {
+    pub(crate) kind: TracepointKind,
+    pub(crate) arm: bool,
+    pub(crate) fields: [Option<u64>; MAX_FIELDS],
+}
+
+impl Numbers {
+    /// A switch lacks its names.
+    #[inline(always)]
+    pub(crate) fn meaning<'a>(self) -> Option<Tracepoint<'a>> {
         use TracepointKind as Kind;
-        let [first, second, third, fourth, fifth] = &self.fields;
-        let long = |field: &Option<FieldPlace>| (*field)?.number(raw, order);
-        let int = |field| long(field).map(|value| value as u32);
-        let text = |field: &Option<FieldPlace>| (*field)?.text(raw, order);
-        let access = |kind, write| Some(Tracepoint::Access(Access { kind, address: long(first)?, write }));
+        let Self { kind, fields: [first, second, third, fourth, fifth], .. } = self;
+        let int = |field: Option<u64>| field.map(|value| value as u32);
+        let access = |kind, write| Some(Tracepoint::Access(Access { kind, address: first?, write }));
         Some(match kind {
-            Kind::KvmEntry => Tracepoint::Entry(KvmEntry { ip: long(first), vcpu_id: int(second) }),
+            Kind::KvmEntry => Tracepoint::Entry(KvmEntry { ip: first, vcpu_id: int(second) }),
             Kind::KvmExit if self.arm => Tracepoint::Exit(KvmExit {
-                ip: long(first),
+                ip: first,
                 reason: int(second).and_then(|exception| ExitReason::of_arm(exception, int(third))),
                 qualification: None,
                 vcpu_id: None,
             }),
             Kind::KvmExit => Tracepoint::Exit(KvmExit {
-                ip: long(first),
-                reason: int(second).map(|code| ExitReason { isa: Isa::of_x86(long(third)), code }),
-                qualification: long(fourth),
+                ip: first,
+                reason: int(second).map(|code| ExitReason { isa: Isa::of_x86(third), code }),
+                qualification: fourth,
                 vcpu_id: int(fifth),
             }),
-            Kind::KvmMsr => access(AccessKind::Msr, long(second)? != 0)?,
-            Kind::KvmPio => access(AccessKind::Port, long(second)? != 0)?,
-            Kind::KvmMmio => access(AccessKind::Mmio, long(second)? == MMIO_WRITE)?,
+            Kind::KvmMsr => access(AccessKind::Msr, second? != 0)?,
+            Kind::KvmPio => access(AccessKind::Port, second? != 0)?,
+            Kind::KvmMmio => access(AccessKind::Mmio, second? == MMIO_WRITE)?,
             Kind::KvmFastMmio => access(AccessKind::Mmio, true)?,
             Kind::KvmHypercall | Kind::KvmHvcArm64 => access(AccessKind::Hypercall, false)?,
             Kind::KvmHvHypercall => access(AccessKind::HyperVCall, false)?,
@@ -59,19 +82,16 @@ impl Layout {
                 reason: int(first)?,
                 errno: int(second)?.cast_signed(),
             }),
-            Kind::KvmVcpuWakeup => {
-                Tracepoint::HaltEnd { nanoseconds: long(first)?, slept: long(second)? != 0 }
-            }
+            Kind::KvmVcpuWakeup => Tracepoint::HaltEnd { nanoseconds: first?, slept: second? != 0 },
             Kind::KvmWriteTscOffset => {
-                Tracepoint::TscOffset { vcpu_id: int(first)?, previous: long(second)?, next: long(third)? }
+                Tracepoint::TscOffset { vcpu_id: int(first)?, previous: second?, next: third? }
             }
             Kind::SchedWaking | Kind::SchedWakeup => Tracepoint::Wakeup { tid: int(first)? },
             Kind::SchedSwitch => Tracepoint::Switch(SchedSwitch {
                 previous_tid: int(first)?,
                 next_tid: int(second)?,
-                preempted: long(third)? & ASLEEP == 0,
-                previous_name: text(fourth).unwrap_or_default(),
-                next_name: text(fifth).unwrap_or_default(),
+                preempted: third? & ASLEEP == 0,
+                ..SchedSwitch::default()
             }),
         })
     }

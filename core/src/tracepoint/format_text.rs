@@ -5,8 +5,8 @@ use crate::perf_data::ByteOrder;
 /// Where a field lies in a sample's raw data.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct FieldPlace {
-    offset: u16,
-    size: u16,
+    pub(super) offset: u16,
+    pub(super) size: u16,
     /// A `__data_loc` field holds the place of its bytes: their length in the top half, their offset below.
     indirect: bool,
 }
@@ -17,20 +17,18 @@ impl FieldPlace {
     }
 
     /// Its value, not sign-extended.
-    #[inline(always)]
+    #[inline]
     pub(super) fn number(self, raw: &[u8], order: ByteOrder) -> Option<u64> {
-        // The word that ends with it has it at any size, so nothing branches on that.
-        let word = *raw.get(..self.end())?.last_chunk()?;
-        let unused_bits = 64_u32.wrapping_sub(8 * u32::from(self.size));
+        let (value, unused_bits) = match *self.bytes(raw)? {
+            [a] => (a.into(), 56),
+            [a, b] => (u16::from_le_bytes([a, b]).into(), 48),
+            [a, b, c, d] => (u32::from_le_bytes([a, b, c, d]).into(), 32),
+            ref bytes => (u64::from_le_bytes(bytes.try_into().ok()?), 0),
+        };
         Some(match order {
-            ByteOrder::Little => u64::from_le_bytes(word).wrapping_shr(unused_bits),
-            ByteOrder::Big => u64::from_be_bytes(word) & u64::MAX.wrapping_shr(unused_bits),
+            ByteOrder::Little => value,
+            ByteOrder::Big => value.swap_bytes() >> unused_bits,
         })
-    }
-
-    #[inline(always)]
-    fn end(self) -> usize {
-        usize::from(self.offset) + usize::from(self.size)
     }
 
     /// Its text, up to the first NUL.
@@ -43,9 +41,9 @@ impl FieldPlace {
         field.bytes(raw)?.split(|&byte| byte == 0).next()
     }
 
-    /// Whether [`number`](Self::number) can read it. Eight bytes that all tracepoints share come before any field.
+    /// Whether [`number`](Self::number) can read it.
     pub(super) fn is_number(self) -> bool {
-        matches!(self.size, 1 | 2 | 4 | 8) && self.end() >= 8
+        matches!(self.size, 1 | 2 | 4 | 8)
     }
 }
 

@@ -142,9 +142,22 @@ impl Formats {
 
     /// Decodes the [raw data](crate::perf_data::Sample::raw) of a sample. An entry or exit is given with
     /// whatever fields it has; any other tracepoint is `None` without those that it needs.
-    #[inline(always)]
+    #[inline]
     pub fn decode<'a>(&self, kind: TracepointKind, raw: &'a [u8]) -> Option<Tracepoint<'a>> {
         self.layout(kind)?.decode(kind, raw, self.order)
+    }
+
+    /// The fields of a sample, before any meaning is given to them.
+    #[cfg(feature = "guests")]
+    pub(crate) fn numbers(&self, kind: TracepointKind, raw: &[u8]) -> Option<super::Numbers> {
+        Some(self.layout(kind)?.numbers(kind, raw, self.order))
+    }
+
+    /// The offset and size of each of those fields, if they are little-endian.
+    #[cfg(feature = "guests")]
+    pub(crate) fn places(&self, kind: TracepointKind) -> Option<[Option<(u16, u16)>; MAX_FIELDS]> {
+        let layout = self.layout(kind).filter(|_| self.order == ByteOrder::Little)?;
+        Some(layout.fields.map(|field| field.map(|field| (field.offset, field.size))))
     }
 
     /// Decodes a record of the event `attr`, if it is a whole sample of a known tracepoint.

@@ -33,6 +33,8 @@ mod reason_names;
 mod tracing_data;
 
 pub use access::{Access, AccessKind};
+#[cfg(feature = "guests")]
+pub(crate) use decode::Numbers;
 pub use event::{KvmEntry, KvmExit, SchedSwitch, Tracepoint, UserspaceExit};
 pub use formats::{FormatProblem, Formats};
 pub use kind::TracepointKind;

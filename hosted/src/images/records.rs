@@ -87,7 +87,8 @@ impl CodeRecords {
         for build_id in data.header.feature(Feature::BUILD_ID).iter().flat_map(Feature::build_ids) {
             reader.build_id(&build_id);
         }
-        data.entries_of(|kind| kind != RecordKind::SAMPLE).for_each(|entry| reader.visit(recording, &entry));
+        data.entries_of(|kind| ![RecordKind::SAMPLE, RecordKind::FINISHED_ROUND].contains(&kind))
+            .for_each(|entry| reader.visit(recording, &entry));
 
         let CodeRecordReader { mut records, build_ids, .. } = reader;
         for file in records.files.iter_mut().filter(|file| file.build_id.is_none()) {
