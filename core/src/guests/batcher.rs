@@ -17,6 +17,8 @@ pub(super) struct Batch<'a> {
     pub(super) key: (Task, bool),
     pub(super) vcpu_id: Option<u32>,
     pub(super) samples: &'a [KvmSample],
+    /// Its entries and exits take turns. That is found out while they are in the cache.
+    pub(super) alternates: bool,
 }
 
 /// The batch that samples go to, while that is of their thread.
@@ -69,7 +71,7 @@ impl<'a> Batcher<'a> {
     ) -> Result<(), NoRoom> {
         let place =
             task.tid as usize % (SLOTS / 2) * 2 + usize::from(sample.is(TracepointKind::KvmVcpuWakeup));
-        let rank = u8::from(sample.is_exit()) + 2 * u8::from(sample.is_entry());
+        let rank = sample.rank();
         let batch = match self.slots.get(place) {
             Some(slot) if slot.task == task && rank < slot.seen => slot.batch,
             _ => self.open_batch(place, task, rank, vcpu_id(), room)?,
@@ -97,7 +99,7 @@ impl<'a> Batcher<'a> {
         let slot = self.slots.get_mut(place).ok_or(NoRoom)?;
         let index = if slot.seen > 0 && slot.task == task { slot.batch } else { self.batches.len() as u16 };
         *slot = Slot { task, batch: index, seen: rank + 1 };
-        let batch = (Batch { key: (task, place % 2 == 1), vcpu_id, samples: &[] }, 0);
+        let batch = (Batch { key: (task, place % 2 == 1), vcpu_id, ..Batch::default() }, 0);
         match self.batches.get_mut(usize::from(index)) {
             Some((known, _)) => known.vcpu_id = known.vcpu_id.or(vcpu_id),
             None => self.batches.push(room, batch)?,
@@ -139,11 +141,22 @@ impl<'a> Batcher<'a> {
         for &(batch, end) in batches.iter() {
             let samples = rest.split_off_mut(..end - start).unwrap_or_default();
             merge_sort_with(samples, &mut self.spare, room, |sample| sample.time)?;
-            all.push(room, Batch { samples, ..batch })?;
+            all.push(room, Batch { samples, alternates: count_repeats(samples) == 0, ..batch })?;
             start = end;
         }
         self.batches.truncate(0);
         self.slots.fill(Slot::EMPTY);
         Ok(())
     }
+}
+
+/// How many entries and exits follow one of their own kind.
+pub(super) fn count_repeats(samples: &[KvmSample]) -> u64 {
+    // With no branch, as other samples come at random.
+    let (mut last, mut count) = (0, 0);
+    for rank in samples.iter().map(KvmSample::rank) {
+        count += u64::from(rank & last != 0);
+        last = if rank == 0 { last } else { rank };
+    }
+    count
 }

@@ -31,8 +31,7 @@ enum Edge<'s> {
 impl Sight<'_, '_> {
     /// Whether [`walk`](Self::walk) would tell of nothing but handling, as it does for most exits.
     #[inline(always)]
-    pub(super) fn is_all_handling(&self, ends: (Option<&Stay>, Option<&Stay>), waits: &[Wait]) -> bool {
-        let (Some(before), Some(after)) = ends else { return false };
+    pub(super) fn is_all_handling(&self, before: &Stay, after: &Stay, waits: &[Wait]) -> bool {
         let time = Interval { start: before.time.end, end: after.time.start };
         waits.first().is_none_or(|wait| wait.time.start > time.end)
             && self.sees_all(time, before.owner, (Edge::Stay(before), Edge::Stay(after)))
@@ -91,20 +90,8 @@ impl Sight<'_, '_> {
         if self.sees_all(time, owner, edges) {
             return each(Activity::Handling, time, owner).map(|()| true);
         }
+        // The thread is on this CPU, and wherever there is trace it shows no guest.
         let is_placed = self.has_switches && !matches!(edges.1, Edge::Stay(next) if next.owner != owner);
-        self.partly_seen(time, owner, is_placed, each).map(|()| false)
-    }
-
-    /// If the thread `is_placed` on this CPU, then wherever there is trace it shows no guest.
-    #[cold]
-    #[inline(never)]
-    fn partly_seen<E>(
-        &self,
-        time: Interval,
-        owner: Owner,
-        is_placed: bool,
-        each: &mut dyn FnMut(Activity, Interval, Owner) -> Result<(), E>,
-    ) -> Result<(), E> {
         let mut now = time.start;
         for coverage in if is_placed { covering(self.coverages, owner, time) } else { &[] } {
             if let Some(seen) =
@@ -115,7 +102,7 @@ impl Sight<'_, '_> {
                 now = seen.end;
             }
         }
-        each(Activity::Unknown, Interval { start: now, end: time.end }, owner)
+        each(Activity::Unknown, Interval { start: now, end: time.end }, owner).map(|()| false)
     }
 
     fn switches_within(&self, owner: Owner, time: Interval) -> bool {

@@ -200,6 +200,9 @@ impl<'a> Guests<'a> {
 
         let mut waits = Waits::default();
         waits.add_recorded(drafts, vcpus, schedule, room)?;
+        if !schedule.has_switches() {
+            waits.expect(threads.0.iter().map(|thread| thread.halts.total()).sum(), room)?;
+        }
         for (index, (vcpu, start)) in vcpus.iter().zip(starts.iter()).enumerate() {
             if let Some(thread) = threads.0.get(*start as usize).filter(|_| !vcpu.has_switches) {
                 waits.add_halts(index, thread, room)?;

@@ -48,4 +48,5 @@ pub use model::Guests;
 pub use recorded_clocks::ThreadClock;
 pub use roster::{Member, Roster};
 pub use schedule::Schedule;
+pub use story::Listener;
 pub use time_spent::TimeSpent;

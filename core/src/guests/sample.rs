@@ -25,6 +25,7 @@ bitflags! {
 }
 
 const _: () = assert!(TracepointKind::ALL.len() <= Form::KIND.bits() as usize + 1);
+const _: () = assert!(TracepointKind::KvmEntry as u8 == 0 && TracepointKind::KvmExit as u8 == 1);
 
 /// A sample in the least space: there may be many millions. Its thread is that of its list.
 #[derive(Clone, Copy, Debug)]
@@ -84,6 +85,12 @@ impl KvmSample {
         self.is_entry() | self.is_exit()
     }
 
+    /// 2 for an entry, 1 for an exit, and else 0.
+    #[inline(always)]
+    pub(super) const fn rank(&self) -> u8 {
+        2_u8.saturating_sub(self.form.bits() & Form::KIND.bits())
+    }
+
     /// For an entry or an exit.
     #[inline(always)]
     pub(super) fn ip(&self) -> Option<u64> {
@@ -91,8 +98,13 @@ impl KvmSample {
     }
 
     /// For the end of a halt, where ticks are nanoseconds: when the thread slept.
+    #[inline]
     pub(super) fn sleep(&self) -> Option<Interval> {
-        let Tracepoint::HaltEnd { nanoseconds, slept: true } = self.meaning()? else { return None };
+        let Tracepoint::HaltEnd { nanoseconds, slept: true } =
+            self.meaning_as(TracepointKind::KvmVcpuWakeup)?
+        else {
+            return None;
+        };
         Some(Interval { start: self.time.saturating_sub(nanoseconds), end: self.time })
     }
 

@@ -16,7 +16,7 @@ use crate::tracepoint::ExitReason;
 use crate::vmx::Kind;
 
 bitflags! {
-    #[derive(Clone, Copy, Debug)]
+    #[derive(Clone, Copy, Debug, Eq, PartialEq)]
     pub(super) struct Known: u16 {
         const ENTRY = 1;
         const EXIT = 1 << 1;

@@ -10,8 +10,36 @@ use super::mark::Mark;
 use super::model::Guests;
 use super::ordered::{find, with_key};
 use super::stays::{Known, Stay};
-use crate::recording::Owner;
 use crate::tracepoint::{ExitReason, Isa, KvmExit};
+
+/// What [`Guests::tell`] tells of one vCPU, in order.
+pub trait Listener {
+    /// What stops it.
+    type Error;
+
+    /// The next span.
+    fn span(&mut self, span: Span) -> Result<(), Self::Error>;
+
+    /// An exit, after its last span.
+    fn exit(&mut self, _exit: &Exit) {}
+
+    /// Offers the commonest case in one call: a whole stay in the guest, and an exit that is handled with no wait, all
+    /// of it traced. Unless this returns true, the two spans and the exit follow one by one.
+    #[inline(always)]
+    fn takes_round(&mut self, _in_guest: Interval, _exit: &Exit) -> bool {
+        false
+    }
+}
+
+struct OnlySpans<F>(F);
+
+impl<E, F: FnMut(Span) -> Result<(), E>> Listener for OnlySpans<F> {
+    type Error = E;
+
+    fn span(&mut self, span: Span) -> Result<(), E> {
+        self.0(span)
+    }
+}
 
 impl<'a> Guests<'a> {
     /// The exit with this [`Exit::id`].
@@ -29,27 +57,17 @@ impl<'a> Guests<'a> {
     ///
     /// A stay in the guest, or the handling of an exit, within which no timing packet fell has a span of no length.
     pub fn visit_spans<E>(&self, vcpu: usize, visit: impl FnMut(Span) -> Result<(), E>) -> Result<(), E> {
-        self.visit_vcpu(vcpu, visit, |_| {})
+        self.tell(vcpu, &mut OnlySpans(visit))
     }
 
-    /// As [`visit_spans`](Self::visit_spans), and in the same pass each of its exits, once that has ended.
-    #[inline]
-    pub fn visit_vcpu<E>(
-        &self,
-        vcpu: usize,
-        mut on_span: impl FnMut(Span) -> Result<(), E>,
-        mut on_exit: impl FnMut(&Exit),
-    ) -> Result<(), E> {
+    /// Tells of a vCPU's spans, as [`visit_spans`](Self::visit_spans) does, and in the same pass of its exits.
+    pub fn tell<L: Listener>(&self, vcpu: usize, listener: &mut L) -> Result<(), L::Error> {
         let Some((about, start)) = self.vcpus.get(vcpu).zip(self.starts.get(vcpu)) else { return Ok(()) };
-        match self.threads.0.get(*start as usize).filter(|_| self.basis == Basis::Tracepoints) {
-            Some(thread) => self.tell(
-                vcpu,
-                about,
-                self.sampled_laps(thread, vcpu as u32, thread.samples),
-                &mut on_span,
-                &mut on_exit,
-            ),
-            None => self.tell(vcpu, about, self.traced_laps(*start as usize), &mut on_span, &mut on_exit),
+        let (sight, waits) = (self.sight(about), with_key(self.waits, vcpu, |wait| wait.vcpu));
+        let mut teller = Teller { about, sight, waits, traced: self.traced, listener };
+        match self.threads.0.get(*start as usize) {
+            Some(thread) => teller.tell_all(self.sampled_laps(thread, vcpu as u32, thread.samples)),
+            None => teller.tell_all(self.traced_laps(*start as usize)),
         }
     }
 
@@ -78,102 +96,114 @@ impl<'a> Guests<'a> {
         });
         Some(exit_of(&lap, about, next.as_ref().zip(handling)))
     }
+}
+
+struct Teller<'t, 'a, L> {
+    about: &'t Vcpu<'a>,
+    sight: Sight<'t, 'a>,
+    /// Those that are not over yet.
+    waits: &'t [Wait],
+    traced: &'t [Interval],
+    listener: &'t mut L,
+}
+
+impl<'a, L: Listener> Teller<'_, 'a, L> {
+    #[inline(never)]
+    fn tell_all(&mut self, mut laps: impl Iterator<Item = Lap<'a>>) -> Result<(), L::Error> {
+        let Some(mut lap) = self.next_timed(&mut laps) else {
+            return self.tell_between(None, None).map(|_| ());
+        };
+        self.tell_between(None, Some(lap.stay))?;
+        while let Some(next) = self.next_timed(&mut laps) {
+            let time = Interval { start: lap.stay.time.start, end: next.stay.time.start };
+            let is_plain = (lap.stay.known & (Known::ENTRY | Known::START_IS_ESTIMATE)) == Known::ENTRY
+                && self
+                    .traced
+                    .first()
+                    .is_some_and(|traced| traced.start <= time.start && time.end < traced.end)
+                && self.sight.is_all_handling(&lap.stay, &next.stay, self.waits);
+            let ending = Some((&next.stay, time.end.saturating_sub(lap.stay.time.end)));
+            if !(is_plain && self.listener.takes_round(lap.stay.time, &exit_of(&lap, self.about, ending))) {
+                self.tell_lap(lap, Some(next.stay))?;
+            }
+            lap = next;
+        }
+        self.tell_lap(lap, None)
+    }
+
+    /// An exit with no time has no spans.
+    #[inline(always)]
+    fn next_timed(&mut self, laps: &mut impl Iterator<Item = Lap<'a>>) -> Option<Lap<'a>> {
+        loop {
+            let lap = laps.next()?;
+            if lap.stay.known.contains(Known::TIME) {
+                return Some(lap);
+            }
+            self.listener.exit(&exit_of(&lap, self.about, None));
+        }
+    }
 
     #[inline(never)]
-    fn tell<E>(
-        &self,
-        vcpu: usize,
-        about: &Vcpu<'_>,
-        mut laps: impl Iterator<Item = Lap<'a>>,
-        on_span: &mut impl FnMut(Span) -> Result<(), E>,
-        on_exit: &mut impl FnMut(&Exit),
-    ) -> Result<(), E> {
-        let (mut waits, mut traced) = (with_key(self.waits, vcpu, |wait| wait.vcpu), self.traced);
-        let (sight, mut before) = (self.sight(about), None::<Lap<'a>>);
-        loop {
-            let next = laps.next();
-            if let Some(untimed) = next.as_ref().filter(|lap| !lap.stay.known.contains(Known::TIME)) {
-                on_exit(&exit_of(untimed, about, None));
-                continue;
+    fn tell_lap(&mut self, lap: Lap<'a>, next: Option<Stay>) -> Result<(), L::Error> {
+        let known = lap.stay.known;
+        let span = Span {
+            activity: Activity::Guest,
+            time: lap.stay.time,
+            owner: lap.stay.owner,
+            exit: known.contains(Known::EXIT).then_some(lap.id),
+            handles_halt: false,
+            is_partial: !known.contains(Known::ENTRY | Known::EXIT),
+            is_estimate: known.intersects(Known::START_IS_ESTIMATE | Known::END_IS_ESTIMATE),
+            is_nested: is_nested(&lap, self.about),
+        };
+        if span.time.length() > 0 || !span.is_partial {
+            tell_traced(span, &mut self.traced, self.listener)?;
+        }
+        let handling = self.tell_between(Some(&lap), next)?;
+        if known.contains(Known::EXIT) {
+            self.listener.exit(&exit_of(&lap, self.about, next.as_ref().zip(handling)));
+        }
+        Ok(())
+    }
+
+    /// Returns the ticks of handling, if nothing is unknown.
+    fn tell_between(
+        &mut self,
+        before: Option<&Lap<'a>>,
+        after: Option<Stay>,
+    ) -> Result<Option<u64>, L::Error> {
+        let known = before.map_or(Known::empty(), |lap| lap.stay.known);
+        let (mut exit, mut is_first) =
+            (before.filter(|_| known.contains(Known::EXIT)).map(|lap| lap.id), true);
+        let is_estimate = known.contains(Known::END_IS_ESTIMATE)
+            || after.is_some_and(|stay| stay.known.contains(Known::START_IS_ESTIMATE));
+        let may_block = self.about.has_switches && known.contains(Known::NO_HALT);
+        let ends = (before.map(|lap| &lap.stay), after.as_ref());
+        self.sight.walk(ends, &mut self.waits, &mut |mut activity, time: Interval, owner| {
+            let is_handling = activity == Activity::Handling && exit.is_some();
+            let is_exit_itself = core::mem::take(&mut is_first) && is_handling;
+            match activity {
+                _ if time.length() == 0 && !is_exit_itself => return Ok(()),
+                Activity::Unknown => exit = None,
+                Activity::SwitchedOut(WaitCause::Halted) if may_block && exit.is_some() => {
+                    activity = Activity::SwitchedOut(WaitCause::Blocked);
+                }
+                _ => {}
             }
-            let ends = (before.as_ref().map(|lap| &lap.stay), next.as_ref().map(|lap| &lap.stay));
-            let exited = before.as_ref().filter(|lap| lap.stay.known.contains(Known::EXIT));
-            let first = handling_span(exited, ends);
-            let handling = if sight.is_all_handling(ends, waits) {
-                visit_traced(first, &mut traced, on_span)?;
-                Some(first.time.length())
-            } else {
-                let stays = (ends.0.copied(), ends.1.copied());
-                tell_between(&sight, stays, first, &mut waits, &mut |span| {
-                    visit_traced(span, &mut traced, on_span)
-                })?
-            };
-            if let Some(lap) = exited {
-                on_exit(&exit_of(lap, about, ends.1.zip(handling)));
-            }
-            let Some(lap) = next else { return Ok(()) };
-            let known = lap.stay.known;
+            let handles_halt = is_handling && known.contains(Known::HALT);
             let span = Span {
-                activity: Activity::Guest,
-                time: lap.stay.time,
-                owner: lap.stay.owner,
-                exit: known.contains(Known::EXIT).then_some(lap.id),
-                handles_halt: false,
-                is_partial: !known.contains(Known::ENTRY | Known::EXIT),
-                is_estimate: known.intersects(Known::START_IS_ESTIMATE | Known::END_IS_ESTIMATE),
-                is_nested: is_nested(&lap, about),
+                activity,
+                time,
+                owner,
+                exit,
+                handles_halt,
+                is_partial: false,
+                is_estimate,
+                is_nested: false,
             };
-            if span.time.length() > 0 || !span.is_partial {
-                visit_traced(span, &mut traced, on_span)?;
-            }
-            before = next;
-        }
+            tell_traced(span, &mut self.traced, self.listener)
+        })
     }
-}
-
-/// The time between two stays, if all of it went to handling an exit.
-#[inline(always)]
-fn handling_span(exited: Option<&Lap<'_>>, (before, after): (Option<&Stay>, Option<&Stay>)) -> Span {
-    let has = |stay: Option<&Stay>, flag| stay.is_some_and(|stay| stay.known.contains(flag));
-    Span {
-        activity: Activity::Handling,
-        time: Interval {
-            start: before.map_or(0, |stay| stay.time.end),
-            end: after.map_or(u64::MAX, |stay| stay.time.start),
-        },
-        owner: before.map_or(Owner::Cpu(0), |stay| stay.owner),
-        exit: exited.map(|lap| lap.id),
-        handles_halt: has(before, Known::HALT),
-        is_partial: false,
-        is_estimate: has(before, Known::END_IS_ESTIMATE) || has(after, Known::START_IS_ESTIMATE),
-        is_nested: false,
-    }
-}
-
-/// Cuts that time up at each wait and gap. Returns the ticks of handling, if nothing is unknown.
-#[inline(never)]
-fn tell_between<E>(
-    sight: &Sight<'_, '_>,
-    (before, after): (Option<Stay>, Option<Stay>),
-    mut whole: Span,
-    waits: &mut &[Wait],
-    visit: &mut impl FnMut(Span) -> Result<(), E>,
-) -> Result<Option<u64>, E> {
-    let may_block = sight.has_switches && before.is_some_and(|stay| stay.known.contains(Known::NO_HALT));
-    let mut is_first = true;
-    sight.walk((before.as_ref(), after.as_ref()), waits, &mut |mut activity, time: Interval, owner| {
-        let is_handling = activity == Activity::Handling && whole.exit.is_some();
-        let is_exit_itself = core::mem::take(&mut is_first) && is_handling;
-        match activity {
-            _ if time.length() == 0 && !is_exit_itself => return Ok(()),
-            Activity::Unknown => whole.exit = None,
-            Activity::SwitchedOut(WaitCause::Halted) if may_block && whole.exit.is_some() => {
-                activity = Activity::SwitchedOut(WaitCause::Blocked);
-            }
-            _ => {}
-        }
-        visit(Span { activity, time, owner, handles_halt: whole.handles_halt && is_handling, ..whole })
-    })
 }
 
 /// `ending` is the next stay and the ticks of handling until then, if nothing in between is unknown.
@@ -218,32 +248,14 @@ fn is_nested(lap: &Lap<'_>, vcpu: &Vcpu<'_>) -> bool {
     vcpu.nested_vmcs.is_some() && lap.mark.and_then(Mark::vmcs).is_some_and(|vmcs| Some(vmcs) != vcpu.vmcs)
 }
 
-/// Visits the parts of a span that are traced, and drops from `traced` what no later span can touch.
-#[inline(always)]
-fn visit_traced<E>(
-    span: Span,
-    traced: &mut &[Interval],
-    visit: &mut impl FnMut(Span) -> Result<(), E>,
-) -> Result<(), E> {
-    if traced.first().is_some_and(|time| time.start <= span.time.start && span.time.end < time.end) {
-        visit(span)
-    } else {
-        visit_parts(span, traced, visit)
-    }
-}
-
-#[cold]
-#[inline(never)]
-fn visit_parts<E>(
-    span: Span,
-    traced: &mut &[Interval],
-    visit: &mut dyn FnMut(Span) -> Result<(), E>,
-) -> Result<(), E> {
+/// Tells of the parts of a span that are traced, and drops from `traced` what no later span can touch.
+#[inline]
+fn tell_traced<L: Listener>(span: Span, traced: &mut &[Interval], listener: &mut L) -> Result<(), L::Error> {
     while traced.first().is_some_and(|time| time.end < span.time.start) {
         traced.split_off_first();
     }
     let parts = traced.iter().map_while(|time| time.clip(span.time));
     parts
         .filter(|time| time.length() > 0 || span.time.length() == 0)
-        .try_for_each(|time| visit(Span { time, ..span }))
+        .try_for_each(|time| listener.span(Span { time, ..span }))
 }

@@ -2,7 +2,7 @@
 //!
 //! They stay in the batches in which they were read. Only where two batches overlap in time are some copied.
 
-use super::batcher::Batch;
+use super::batcher::{Batch, count_repeats};
 use super::interval::Interval;
 use super::ordered::merge_sort;
 use super::sample::KvmSample;
@@ -14,6 +14,8 @@ struct Segment<'a> {
     samples: &'a [KvmSample],
     /// How many samples the strand has up to its end.
     end: usize,
+    /// Its entries and exits are known to take turns.
+    alternates: bool,
 }
 
 /// Samples in order, which are taken from the front.
@@ -34,21 +36,29 @@ impl<'a> Strand<'a> {
         each.saturating_mul(samples)
     }
 
-    /// Each batch is in order.
-    pub(super) fn of(batches: &[Batch<'a>], room: &impl Room<'a>) -> Result<Self, NoRoom> {
+    /// Each batch is in order. It also counts the entries and exits that follow one of their own kind.
+    pub(super) fn of(batches: &[Batch<'a>], room: &impl Room<'a>) -> Result<(Self, u64), NoRoom> {
         let count = batches.iter().map(|batch| batch.samples.len()).sum();
         let (mut segments, mut may_copy) = (List::default(), count);
         for batch in batches {
-            if !append(&mut segments, batch.samples, &mut may_copy, room)? {
+            if !append(&mut segments, batch, &mut may_copy, room)? {
                 segments.truncate(0);
                 let samples = sorted(batches.iter().flat_map(|batch| batch.samples), count, room)?;
-                push(&mut segments, samples, room)?;
+                push(&mut segments, samples, false, room)?;
                 break;
             }
         }
+        let ends = segments.iter().filter_map(|segment| {
+            let mut transitions = segment.samples.iter().filter(|sample| sample.is_transition());
+            let inner = if segment.alternates { 0 } else { count_repeats(segment.samples) };
+            Some((transitions.clone().next()?.is_exit(), transitions.next_back()?.is_exit(), inner))
+        });
+        let (_, repeats) = ends.fold((None, 0), |(before, count), (first, last, inner)| {
+            (Some(last), count + inner + u64::from(before == Some(first)))
+        });
         let mut strand = Self { later: segments.into_slice(), ..Self::default() };
         strand.refill();
-        Ok(strand)
+        Ok((strand, repeats))
     }
 
     #[inline(always)]
@@ -107,7 +117,7 @@ impl<'a> Strand<'a> {
 /// Returns false if that would copy more samples than it may, as where a file has one CPU after another.
 fn append<'a>(
     segments: &mut List<'a, Segment<'a>>,
-    mut batch: &'a [KvmSample],
+    &Batch { samples: mut batch, alternates, .. }: &Batch<'a>,
     may_copy: &mut usize,
     room: &impl Room<'a>,
 ) -> Result<bool, NoRoom> {
@@ -126,21 +136,23 @@ fn append<'a>(
             count,
             room,
         )?;
+        let kept_alternate = first.alternates;
         *may_copy = left;
         segments.truncate(untouched);
-        push(segments, kept, room)?;
-        push(segments, seam, room)?;
+        push(segments, kept, kept_alternate, room)?;
+        push(segments, seam, false, room)?;
     }
-    push(segments, batch, room).map(|()| true)
+    push(segments, batch, alternates, room).map(|()| true)
 }
 
 fn push<'a>(
     segments: &mut List<'a, Segment<'a>>,
     samples: &'a [KvmSample],
+    alternates: bool,
     room: &impl Room<'a>,
 ) -> Result<(), NoRoom> {
     let end = segments.last().map_or(0, |last| last.end) + samples.len();
-    if samples.is_empty() { Ok(()) } else { segments.push(room, Segment { samples, end }) }
+    if samples.is_empty() { Ok(()) } else { segments.push(room, Segment { samples, end, alternates }) }
 }
 
 fn sorted<'a>(

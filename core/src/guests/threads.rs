@@ -117,25 +117,15 @@ impl<'a> ThreadJob<'a> {
     fn run(&mut self, room: &impl Room<'a>) -> Result<(), NoRoom> {
         let count = self.batches.partition_point(|batch| !batch.key.1);
         let (others, halts) = self.batches.split_at_checked(count).unwrap_or_default();
+        let samples;
+        (samples, self.unpaired) = Strand::of(others, room)?;
         self.thread = KvmThread {
             task: self.batches.first().map(|batch| batch.key.0).unwrap_or_default(),
             vcpu_id: others.iter().find_map(|batch| batch.vcpu_id),
             first: 0,
-            samples: Strand::of(others, room)?,
-            halts: Strand::of(halts, room)?,
+            samples,
+            halts: Strand::of(halts, room)?.0,
         };
-        self.unpaired = count_unpaired(self.thread.samples);
         Ok(())
     }
-}
-
-/// A recording may well begin with an exit.
-fn count_unpaired(samples: Strand<'_>) -> u64 {
-    let Some(first) = samples.iter().find(|sample| sample.is_transition()) else { return 0 };
-    // With no branch, as details come at random.
-    let (_, count) = samples.iter().fold((!first.is_exit(), 0), |(was_exit, count), sample| {
-        let repeats = (sample.is_exit() & was_exit) | (sample.is_entry() & !was_exit);
-        (sample.is_exit() | (was_exit & !sample.is_entry()), count + u64::from(repeats))
-    });
-    count
 }

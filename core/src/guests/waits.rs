@@ -136,6 +136,13 @@ impl<'a> Waits<'a> {
         }
     }
 
+    /// Makes space for so many more at once, unless the room is fixed.
+    pub(super) fn expect(&mut self, count: usize, room: &impl Room<'a>) -> Result<(), NoRoom> {
+        let (time, owner) = (Interval::default(), Owner::Cpu(0));
+        let fill = Wait { vcpu: 0, cause: None, time, owner, next_owner: owner };
+        self.0.reserve(room, if room.is_fixed() { 0 } else { self.0.len() + count }, fill)
+    }
+
     /// For a vCPU with no switch records: the halts that `kvm_vcpu_wakeup` tells of. Ticks are nanoseconds.
     pub(super) fn add_halts(
         &mut self,

@@ -7,7 +7,6 @@ use foldhash::HashMap;
 use ptcorr_core::guests::Exit;
 use ptcorr_core::tracepoint::{Access, ExitReason};
 
-use super::periods::Periods;
 use crate::activity::distribution::Heaviest;
 use crate::activity::pt::time_base::TimeBase;
 
@@ -52,7 +51,7 @@ impl Site {
 
 /// A site, a reason and an access, in words that are quick to hash and to compare.
 #[derive(Clone, Copy, Eq, Hash, PartialEq)]
-struct Likeness(u128, u64);
+struct Likeness(u64, u64, u64);
 
 impl Likeness {
     #[inline(always)]
@@ -61,10 +60,7 @@ impl Likeness {
         let access = exit.access.map_or(0, |access| u64::from(access.write) << 7 | (1 + access.kind as u64));
         let site = u64::from(exit.guest_ip.is_some()) << 1 | u64::from(exit.is_nested);
         let address = exit.access.map_or(0, |access| access.address);
-        Self(
-            u128::from(address) << 64 | u128::from(exit.guest_ip.unwrap_or(0)),
-            reason << 16 | access << 8 | site,
-        )
+        Self(address, exit.guest_ip.unwrap_or(0), reason << 16 | access << 8 | site)
     }
 }
 
@@ -81,7 +77,8 @@ pub(super) struct ExitTally {
     pub(super) groups: Vec<ExitGroup>,
     group_indices: HashMap<(Option<ExitReason>, Option<Access>), usize>,
     alike: HashMap<Likeness, Alike>,
-    pub(super) longest: Heaviest<Exit>,
+    /// By [`Exit::id`].
+    pub(super) longest: Heaviest<usize>,
     /// Without switch records a halt's latency includes its sleep, and halts would fill `longest`.
     has_switches: bool,
     /// For `--interval`, by the period's index.
@@ -95,7 +92,7 @@ impl ExitTally {
     }
 
     #[inline(always)]
-    pub(super) fn add(&mut self, exit: &Exit, periods: &Periods) {
+    pub(super) fn add(&mut self, exit: &Exit, period: Option<usize>) {
         let cost = Cost { exits: 1, ticks: exit.reentry.map_or(0, |reentry| reentry.handling) };
         let likeness = Likeness::of(exit);
         let alike = match self.alike.get_mut(&likeness) {
@@ -111,11 +108,11 @@ impl ExitTally {
             Some(_) => group.latencies.push(cost.ticks),
             None => {}
         }
-        if let Some(period) = exit.time.and_then(|time| periods.index_at(time)) {
+        if let Some(period) = period {
             self.by_period.entry((period, group.reason)).or_default().add(cost);
         }
         if cost.ticks != 0 && (self.has_switches || !group.reason.is_some_and(ExitReason::is_halt)) {
-            self.longest.offer(cost.ticks, || *exit);
+            self.longest.offer(cost.ticks, || exit.id);
         }
     }
 

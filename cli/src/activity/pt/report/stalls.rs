@@ -67,7 +67,10 @@ pub(super) struct StallReport {
 
 impl Tallies<'_> {
     pub(super) fn longest(&self, vcpus: &[usize]) -> Vec<LongExit> {
-        let all = self.exits_of(vcpus).flat_map(|tally| tally.longest.iter());
+        let all = self
+            .exits_of(vcpus)
+            .flat_map(|tally| tally.longest.iter())
+            .filter_map(|id| self.source.guests.exit(*id));
         let mut exits: Vec<_> = all.filter_map(|exit| Some((exit, exit.time?, exit.reentry?))).collect();
         exits.sort_by_key(|&(_, start, reentry)| (Reverse(reentry.handling), start));
         let reports = exits.into_iter().take(self.request.top).map(|(exit, start, reentry)| {
@@ -75,7 +78,7 @@ impl Tallies<'_> {
             LongExit {
                 latency: self.source.time_base.duration(reentry.handling),
                 switched_out: self.source.time_base.duration(time.length().saturating_sub(reentry.handling)),
-                stop: self.stop(exit.vcpu, Some(exit), time, owners, exit.is_estimate),
+                stop: self.stop(exit.vcpu, Some(&exit), time, owners, exit.is_estimate),
             }
         });
         reports.collect()

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 
 use anyhow::Result;
-use ptcorr_core::guests::TimeSpent;
+use ptcorr_core::guests::{Exit, Interval, Listener, Span, TimeSpent};
 use rayon::prelude::*;
 
 use super::exit_tally::{ExitGroup, ExitTally};
@@ -51,7 +51,7 @@ impl<'a> Tallies<'a> {
         let (exits, time): (Vec<_>, Vec<_>) = vcpus
             .into_par_iter()
             .with_max_len(1)
-            .map(|vcpu| tally(source, vcpu, &periods, request.top))
+            .map(|vcpu| VcpuPass::run(source, vcpu, &periods, request.top))
             .unzip();
         // A selection leaves out the vCPUs of which it shows nothing, but never one that was stalled throughout.
         let is_reported = |&vcpu: &usize| {
@@ -87,28 +87,57 @@ impl<'a> Tallies<'a> {
     }
 }
 
-/// The one pass over a vCPU. Both tallies are empty unless it is selected.
-fn tally(source: &Pt<'_>, vcpu: usize, periods: &Periods, top: usize) -> (ExitTally, TimeTally) {
-    let mut exits = ExitTally::new(top, source.guests.vcpus()[vcpu].has_switches);
-    if !source.selects_vcpu(vcpu) {
-        return (exits, TimeTally::new(vcpu, 0, top));
+/// The one pass over a vCPU.
+struct VcpuPass<'a> {
+    source: &'a Pt<'a>,
+    periods: &'a Periods,
+    /// No time or CPU is selected, and there are no periods.
+    takes_all: bool,
+    exits: ExitTally,
+    time: TimeTally,
+}
+
+impl<'a> VcpuPass<'a> {
+    /// Both tallies are empty unless the vCPU is selected.
+    fn run(source: &'a Pt<'a>, vcpu: usize, periods: &'a Periods, top: usize) -> (ExitTally, TimeTally) {
+        let is_selected = source.selects_vcpu(vcpu);
+        let mut pass = Self {
+            source,
+            periods,
+            takes_all: periods.count() == 0 && source.filter.time.is_none() && source.filter.takes_cpu(None),
+            exits: ExitTally::new(top, source.guests.vcpus()[vcpu].has_switches),
+            time: TimeTally::new(vcpu, if is_selected { periods.count() } else { 0 }, top),
+        };
+        if is_selected {
+            let Ok(()) = source.guests.tell(vcpu, &mut pass);
+        }
+        pass.time.close_stall();
+        pass.exits.finish(source.time_base);
+        (pass.exits, pass.time)
     }
-    let mut time = TimeTally::new(vcpu, periods.count(), top);
-    let Ok(()) = source.guests.visit_vcpu(
-        vcpu,
-        #[inline(always)]
-        |span| {
-            time.add(source, periods, &span);
-            Ok::<_, Infallible>(())
-        },
-        #[inline(always)]
-        |exit| {
-            if source.selects(exit.owner, exit.time) {
-                exits.add(exit, periods);
-            }
-        },
-    );
-    time.close_stall();
-    exits.finish(source.time_base);
-    (exits, time)
+}
+
+impl Listener for VcpuPass<'_> {
+    type Error = Infallible;
+
+    #[inline]
+    fn span(&mut self, span: Span) -> Result<(), Infallible> {
+        self.time.add(self.source, self.periods, &span);
+        Ok(())
+    }
+
+    fn exit(&mut self, exit: &Exit) {
+        if self.source.selects(exit.owner, exit.time) {
+            self.exits.add(exit, exit.time.and_then(|time| self.periods.index_at(time)));
+        }
+    }
+
+    #[inline(always)]
+    fn takes_round(&mut self, in_guest: Interval, exit: &Exit) -> bool {
+        if self.takes_all {
+            self.time.add_round(in_guest, exit);
+            self.exits.add(exit, None);
+        }
+        self.takes_all
+    }
 }

@@ -1,7 +1,8 @@
 //! A vCPU's spans: where its time went, whom it waited behind, and its worst stalls.
 
-use ptcorr_core::guests::{Activity, Interval, Span, TimeSpent, WaitCause};
+use ptcorr_core::guests::{Activity, Exit, Interval, Span, TimeSpent, WaitCause};
 use ptcorr_core::recording::Owner;
+use ptcorr_core::tracepoint::ExitReason;
 
 use super::periods::Periods;
 use crate::activity::distribution::Heaviest;
@@ -62,7 +63,7 @@ impl TimeTally {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn add(&mut self, source: &Pt<'_>, periods: &Periods, span: &Span) {
         let Some(time) = span.time.clip(source.window) else { return };
         let may_stall = matches!(span.activity, Activity::Handling | Activity::SwitchedOut(_));
@@ -93,6 +94,29 @@ impl TimeTally {
         if matches!(span.activity, Activity::SwitchedOut(WaitCause::Preempted | WaitCause::Woken)) {
             stall.waits.push((span.owner, time));
             self.behind.add(source, span.owner, time);
+        }
+    }
+
+    /// What [`add`](Self::add) does with a stay in the guest and the handling of its exit, if all is selected.
+    #[inline(always)]
+    pub(super) fn add_round(&mut self, in_guest: Interval, exit: &Exit) {
+        let (ticks, is_estimate) =
+            exit.reentry.map_or((0, false), |entry| (entry.handling, entry.is_estimate));
+        let is_halt = exit.reason.is_some_and(ExitReason::is_halt);
+        self.close_stall();
+        self.spent.add(Activity::Guest, false, in_guest.length());
+        self.spent.add(Activity::Handling, is_halt, ticks);
+        self.has_estimate |= is_estimate;
+        if ticks != 0 && !is_halt {
+            self.stalls.offer(ticks, || Stall {
+                vcpu: exit.vcpu,
+                exit: Some(exit.id),
+                time: Interval { start: in_guest.end, end: in_guest.end + ticks },
+                owners: [exit.owner; 2],
+                spent: TimeSpent::of(Activity::Handling, false, ticks),
+                is_estimate,
+                waits: Vec::new(),
+            });
         }
     }
 
