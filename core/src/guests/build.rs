@@ -93,7 +93,7 @@ impl<'a> Guests<'a> {
             Roster::bytes_for(correlated, threads),
             List::<Coverage>::bytes_for(marks),
             bytes_to_sort::<Interval>(marks.saturating_add(1)),
-            bytes_to_join(marks, records.samples),
+            bytes_to_join(marks, records.exits),
             bytes_for::<Option<Task>>(marks),
             bytes_to_deduce(vcpus),
             Sightings::bytes_for(events),

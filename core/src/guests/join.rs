@@ -43,9 +43,8 @@ pub(super) struct ExitSample<'a> {
 }
 
 /// The most bytes of a fixed room that [`join`] takes.
-pub(super) const fn bytes_to_join(marks: usize, samples: usize) -> usize {
-    bytes_to_sort::<ExitSample<'_>>(samples)
-        .saturating_add(List::<Origin>::bytes_for(marks.saturating_add(1)))
+pub(super) const fn bytes_to_join(marks: usize, exits: usize) -> usize {
+    bytes_to_sort::<ExitSample<'_>>(exits).saturating_add(List::<Origin>::bytes_for(marks.saturating_add(1)))
 }
 
 /// Every `kvm_exit` that can be of an exit in the trace.
@@ -65,7 +64,7 @@ pub(super) fn exit_samples<'a>(
             // After a failed entry the guest has not run, and the trace shows nothing.
             if !reason.is_some_and(ExitReason::is_failed_entry) {
                 let found = ExitSample { owner, task, time: sample.time, ip, reason, told, sample: NONE };
-                if all.is_empty() {
+                if all.is_empty() && !room.is_fixed() {
                     // Most exits also have an entry.
                     all.reserve(room, threads.count() / 2, found)?;
                 }

@@ -20,6 +20,9 @@ pub(super) struct RecordCounts {
     /// At least as many as its turns.
     pub(super) switches: usize,
     pub(super) notes: usize,
+    pub(super) exits: usize,
+    /// How often one thread's samples follow another's, if the ends of halts count as a thread's of their own.
+    runs: usize,
     records: usize,
     pieces: usize,
 }
@@ -28,13 +31,18 @@ impl RecordCounts {
     pub(super) fn of(recording: &Recording<'_>) -> Self {
         let formats = recording.data.as_ref().map(|data| Formats::of(&data.header)).unwrap_or_default();
         let pieces = recording.data.as_ref().map_or(0, |data| data.pieces.len());
-        let mut counts = Self { pieces, ..Self::default() };
+        let (mut counts, mut last) = (Self { pieces, ..Self::default() }, None);
         for entry in recording.sideband(is_read) {
             let is_sample = entry.record.kind() == RecordKind::SAMPLE;
             let kind = entry.event.and_then(|(_, attr)| formats.kind_of(attr));
             match kind.filter(|_| is_sample) {
                 Some(TracepointKind::SchedSwitch) => counts.switches += 1,
-                Some(_) => counts.samples += 1,
+                Some(kind) => {
+                    let key = (entry.id.task, kind == TracepointKind::KvmVcpuWakeup);
+                    counts.runs += usize::from(last.replace(key) != Some(key));
+                    counts.exits += usize::from(kind == TracepointKind::KvmExit);
+                    counts.samples += 1;
+                }
                 None => counts.switches += usize::from(!is_sample),
             }
             // Each copy of an overwritten ring is a loss.
@@ -82,7 +90,7 @@ impl RecordCounts {
             bytes_to_sort::<Interval>(switches),
             bytes_to_sort::<ThreadNote<'_>>(notes),
             bytes_to_sort::<(u32, u64)>(samples),
-            KvmThreads::bytes_for(samples),
+            KvmThreads::bytes_for(self.runs.saturating_add(self.pieces).min(samples), samples),
         ];
         bytes.into_iter().fold(0, usize::saturating_add)
     }

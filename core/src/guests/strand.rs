@@ -4,9 +4,12 @@
 
 use super::batcher::{Batch, count_repeats};
 use super::interval::Interval;
-use super::ordered::merge_sort;
+use super::ordered::{bytes_to_sort, merge_sort};
 use super::sample::KvmSample;
 use crate::room::{List, NoRoom, Room, bytes_for};
+use crate::search::prefetch;
+
+const PREFETCH_BYTES: usize = 768;
 
 /// Samples that lie side by side. There is at least one.
 #[derive(Clone, Copy, Debug)]
@@ -28,12 +31,12 @@ pub(super) struct Strand<'a> {
 }
 
 impl<'a> Strand<'a> {
-    /// The most bytes of a fixed room that all strands take, for so many samples in all.
-    pub(super) fn bytes_for(samples: usize) -> usize {
-        // At worst each has a strand of its own. It may be copied into a seam and then with all, each time with a sort.
-        let each = List::<Segment<'_>>::bytes_for(2)
-            + 2 * (bytes_for::<KvmSample>(1) + List::<KvmSample>::bytes_for(1));
-        each.saturating_mul(samples)
+    /// The most bytes of a fixed room that all strands take, for so many batches and samples in all.
+    pub(super) fn bytes_for(batches: usize, samples: usize) -> usize {
+        let each = List::<Segment<'_>>::bytes_for(2) + List::<KvmSample>::bytes_for(0);
+        // A sample may be copied into a seam, and then with all.
+        let copies = bytes_for::<KvmSample>(samples).saturating_add(bytes_to_sort::<KvmSample>(samples));
+        each.saturating_mul(batches).saturating_add(copies)
     }
 
     /// Each batch is in order. It also counts the entries and exits that follow one of their own kind.
@@ -43,7 +46,9 @@ impl<'a> Strand<'a> {
         for batch in batches {
             if !append(&mut segments, batch, &mut may_copy, room)? {
                 segments.truncate(0);
-                let samples = sorted(batches.iter().flat_map(|batch| batch.samples), count, room)?;
+                let mut each = batches.iter().flat_map(|batch| batch.samples);
+                let samples = room.lend_with(count, |_| each.next().copied().unwrap_or(KvmSample::EMPTY))?;
+                merge_sort(samples, room, |sample| sample.time)?;
                 push(&mut segments, samples, false, room)?;
                 break;
             }
@@ -65,6 +70,9 @@ impl<'a> Strand<'a> {
     fn refill(&mut self) {
         if let Some(segment) = self.later.split_off_first() {
             (self.near, self.near_end) = (segment.samples, segment.end);
+            if let Some(next) = self.later.first() {
+                (0..PREFETCH_BYTES).step_by(64).for_each(|ahead| prefetch(next.samples, ahead));
+            }
         }
     }
 
@@ -97,6 +105,8 @@ impl<'a> Strand<'a> {
 
     #[inline(always)]
     pub(super) fn take(&mut self) -> Option<&'a KvmSample> {
+        // Branches on what each sample is keep the CPU from running ahead by itself.
+        prefetch(self.near, PREFETCH_BYTES);
         let sample = self.near.split_off_first()?;
         if self.near.is_empty() {
             self.refill();
@@ -131,11 +141,18 @@ fn append<'a>(
         let head = batch.split_off(..batch.partition_point(|sample| sample.time < end)).unwrap_or_default();
         let count = tail.len() + others.last().map_or(0, |last| last.end - first.end) + head.len();
         let Some(left) = may_copy.checked_sub(count) else { return Ok(false) };
-        let seam = sorted(
-            tail.iter().chain(others.iter().flat_map(|other| other.samples)).chain(head),
-            count,
-            room,
-        )?;
+        let (mut earlier, mut later) =
+            (tail.iter().chain(others.iter().flat_map(|other| other.samples)), head);
+        let mut next = earlier.next();
+        let seam = room.lend_with(count, |_| {
+            let is_later_due = later.first().is_some_and(|own| next.is_none_or(|next| own.time < next.time));
+            let due = if is_later_due {
+                later.split_off_first()
+            } else {
+                core::mem::replace(&mut next, earlier.next())
+            };
+            due.copied().unwrap_or(KvmSample::EMPTY)
+        })?;
         let kept_alternate = first.alternates;
         *may_copy = left;
         segments.truncate(untouched);
@@ -153,14 +170,4 @@ fn push<'a>(
 ) -> Result<(), NoRoom> {
     let end = segments.last().map_or(0, |last| last.end) + samples.len();
     if samples.is_empty() { Ok(()) } else { segments.push(room, Segment { samples, end, alternates }) }
-}
-
-fn sorted<'a>(
-    mut samples: impl Iterator<Item = &'a KvmSample>,
-    count: usize,
-    room: &impl Room<'a>,
-) -> Result<&'a [KvmSample], NoRoom> {
-    let copy = room.lend_with(count, |_| samples.next().copied().unwrap_or(KvmSample::EMPTY))?;
-    merge_sort(copy, room, |sample| sample.time)?;
-    Ok(copy)
 }

@@ -47,12 +47,11 @@ struct ThreadJob<'a> {
 
 impl<'a> KvmThreads<'a> {
     /// The most bytes of a fixed room that [`gather`](Self::gather) takes, with its batches.
-    pub(super) fn bytes_for(samples: usize) -> usize {
-        // At worst each sample has a batch and a thread of its own.
-        let threads = bytes_for::<ThreadJob<'_>>(samples).saturating_add(bytes_for::<KvmThread<'_>>(samples));
-        [bytes_to_sort::<Batch<'_>>(samples), Strand::bytes_for(samples)]
-            .into_iter()
-            .fold(threads, usize::saturating_add)
+    pub(super) fn bytes_for(batches: usize, samples: usize) -> usize {
+        let threads = bytes_for::<ThreadJob<'_>>(batches).saturating_add(bytes_for::<KvmThread<'_>>(batches));
+        threads
+            .saturating_add(bytes_to_sort::<Batch<'_>>(batches))
+            .saturating_add(Strand::bytes_for(batches, samples))
     }
 
     /// Also counts the entries and exits that follow one of their own kind.

@@ -54,3 +54,14 @@ fn too_many_intervals_are_refused() {
     assert!(host.command("stats --interval 1ns").exits(1).stderr.contains("the limit is 100000 "));
     assert!(host.command("stats --interval 0ms").exits(2).stderr.contains("above 0"));
 }
+
+#[test]
+fn selecting_everything_changes_no_figure() {
+    for scenario in [KvmScenario::default(), KvmScenario::kvm_stat(Hardware::Svm, 3000)] {
+        let host = Host::new(&scenario);
+        let whole = host.stats("");
+        for options in ["--cpu 0-63", "--time 0%-100%", "--threads 1"] {
+            assert_eq!(host.stats(options), whole, "{options}");
+        }
+    }
+}

@@ -42,7 +42,7 @@ fn with_workspace(
     )
 }
 
-fn with_guests(file: &[u8], check: impl FnOnce(&ptcorr_guests)) {
+pub(super) fn with_guests(file: &[u8], check: impl FnOnce(&ptcorr_guests)) {
     // SAFETY: each pointer is to live memory of the size that goes with it.
     unsafe {
         let (mut recording, mut guests) = (zeroed::<ptcorr_recording>(), zeroed::<ptcorr_guests>());
@@ -78,7 +78,7 @@ fn all<T: Default>(mut call: impl FnMut(usize, &mut T, usize) -> ptcorr_status) 
     (0..).map_while(next).collect()
 }
 
-fn exits(guests: &ptcorr_guests) -> Vec<ptcorr_exit> {
+pub(super) fn exits(guests: &ptcorr_guests) -> Vec<ptcorr_exit> {
     let mut cursor = 0;
     // SAFETY: `all` gives an item of that size.
     all(|_, exit, size| unsafe { ptcorr_guests_next_exit(guests, &mut cursor, exit, size) })

@@ -2,6 +2,7 @@
 
 mod c_api;
 mod kvm;
+mod long;
 mod mixes;
 mod real;
 
