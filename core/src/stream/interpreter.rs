@@ -44,7 +44,7 @@ pub(crate) struct Interpreter {
     pub(super) decoder: Decoder,
     pub(super) last_ip: u64,
     vmcs: u64,
-    /// The VMCS under which a TMA was last spoiled, if `has_spoiled`.
+    /// The VMCS of the last guest that was seen to run at a spoiled TMA.
     spoiled_vmcs: u64,
     has_spoiled: bool,
     largest_fast_counter: u16,
@@ -65,7 +65,7 @@ impl Interpreter {
             decoder: Decoder::at(offset),
             last_ip: 0,
             vmcs: UNSTATED,
-            spoiled_vmcs: 0,
+            spoiled_vmcs: u64::MAX,
             has_spoiled: false,
             largest_fast_counter: largest.min(LARGEST_FAST_COUNTER.into()) as u16,
             errata,
@@ -273,7 +273,11 @@ impl Interpreter {
             Packet::Tsc(tsc) => Step::Tsc(tsc),
             Packet::Tma { ctc, fast_counter } => self.on_tma(Tma { ctc, fast_counter }),
             Packet::SpoiledTma(_) => {
-                (self.spoiled_vmcs, self.has_spoiled) = (self.vmcs, true);
+                // A guest's PSB+ states its VMCS. Before another, a jump may have passed over the last one.
+                if self.last_pip == Some(Side::Guest) {
+                    self.spoiled_vmcs = self.vmcs;
+                }
+                self.has_spoiled = true;
                 Step::SpoiledTma
             }
             Packet::Cbr(ratio) => Step::Cbr(ratio),

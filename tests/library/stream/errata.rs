@@ -126,6 +126,9 @@ fn once_skz84_has_struck_a_tma_that_looks_sound_may_be_spoiled() {
     // In a PSB+ of the guest that it struck.
     assert_eq!(story_with(all, SPOILED, &[Psb, GUEST, Vmcs(7)], 0, &[PsbEnd]), dropped);
     assert_eq!(story_with(all, SPOILED, &[Psb, GUEST, Vmcs(8)], 0, &[PsbEnd]), damage);
+    // A PSB+ that names no guest says nothing of whom it strikes.
+    let unnamed = [Psb, Tsc(2500), SPOILED, PsbEnd, Psb, GUEST, Vmcs(7)];
+    assert!(story_with(all, TMA, &unnamed, 0, &[PsbEnd]).contains("lost"));
 }
 
 #[test]
