@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::convert::Infallible;
 
+use fastrand::Rng;
 use ptcorr_core::guests::{Activity, Exit, Guests, Interval, Listener, Span, TimeSpent};
 use ptcorr_core::perf_data::RecordKind;
-use ptcorr_core::recording::{Entry, PerfData};
+use ptcorr_core::recording::{Correlated, Entry, PerfData, Recording};
 use ptcorr_core::tracepoint::ExitReason;
 use ptcorr_hosted::room::{Arena, HeapRoom};
 use ptcorr_tests::sim::Scenario;
@@ -142,4 +143,36 @@ fn one_pass_over_a_vcpu_tells_what_its_spans_and_the_list_of_exits_do() {
         }
     }
     assert!(rounds > 20_000);
+}
+
+#[test]
+fn damaged_samples_leave_each_vcpus_time_adding_up() {
+    let mut read = 0;
+    for seed in 0..300 {
+        let (mut rng, arena) = (Rng::with_seed(seed), Arena::default());
+        let mut bytes =
+            KvmRun::of(&KvmScenario { pt: false, exits: 100, ..KvmScenario::mix(seed) }).perf_data().bytes;
+        for _ in 0..rng.usize(1..40) {
+            let at = rng.usize(bytes.len() / 8..bytes.len());
+            bytes[at] = [0, 0xff, rng.u8(..)][rng.usize(..3)];
+        }
+        let room = HeapRoom::new(&arena, None);
+        let Ok(recording) = PerfData::parse(&bytes, &room).and_then(|data| Recording::new(data, &room))
+        else {
+            continue;
+        };
+        let guests = Guests::new(&Correlated::new(recording, &[], &room, |_| {}).unwrap(), &room).unwrap();
+        for vcpu in 0..guests.vcpus().len() {
+            let mut totals = Totals::default();
+            let Ok(()) = guests.tell(vcpu, &mut totals);
+            assert_eq!(totals.spent.total(), guests.traced_within(Interval::ALL), "seed {seed}");
+            assert_eq!(
+                totals.exits.len(),
+                guests.exits().filter(|exit| exit.vcpu == vcpu).count(),
+                "seed {seed}"
+            );
+        }
+        read += 1;
+    }
+    assert!(read > 100, "{read}");
 }
