@@ -84,7 +84,7 @@ impl RecordCounts {
             bytes_for::<Option<TracepointKind>>(events),
             List::<(Owner, Occupancy)>::bytes_for(self.records.min(MAX_OWNERS)),
             bytes_for::<Owner>(self.records.min(MAX_OWNERS)),
-            Sieve::bytes_for(sieve_count(threads).min(self.pieces), self.records, samples),
+            Sieve::bytes_for(sieve_count(threads, self.pieces), self.records, samples),
             bytes_to_sort::<Turn>(switches),
             bytes_to_sort::<RecordLoss>(switches),
             bytes_to_sort::<Interval>(switches),

@@ -20,6 +20,9 @@ pub(super) const MAX_OWNERS: usize = 1 << 14;
 /// Each of several threads has so many sieves, which evens out their costs.
 const SIEVES_PER_THREAD: usize = 4;
 
+/// So many pieces are read before other threads would have started.
+const FEW_PIECES: usize = 32;
+
 /// What a pass is to keep.
 #[derive(Clone, Copy)]
 pub(super) struct SidebandRequest {
@@ -86,8 +89,12 @@ pub(super) fn true_time(time: Option<u64>) -> Option<u64> {
     time.filter(|time| !matches!(*time, 0 | u64::MAX))
 }
 
-pub(super) const fn sieve_count(threads: usize) -> usize {
-    if threads > 1 { threads.saturating_mul(SIEVES_PER_THREAD) } else { 1 }
+pub(super) fn sieve_count(threads: usize, pieces: usize) -> usize {
+    if threads > 1 && pieces > FEW_PIECES {
+        threads.saturating_mul(SIEVES_PER_THREAD).min(pieces.div_ceil(PIECES_AT_ONCE))
+    } else {
+        1
+    }
 }
 
 pub(super) fn is_note(kind: RecordKind) -> bool {
@@ -141,7 +148,7 @@ impl<'a> Sideband<'a> {
             samples: 0,
         };
         let mut rest = data.pieces;
-        let count = rest.len().div_ceil(PIECES_AT_ONCE).min(sieve_count(room.threads()));
+        let count = sieve_count(room.threads(), rest.len());
         let sieves = room.lend_with(count, |_| Sieve::default())?;
         while !rest.is_empty() && !sieves.is_empty() {
             for sieve in sieves.iter_mut() {

@@ -4,7 +4,9 @@ use super::batcher::{Batch, Batcher};
 use super::sample::{KvmSample, Recipe};
 use super::sideband::{is_merged_in, is_newest_first, is_read, true_time};
 use crate::perf_data::{Record, RecordKind, Records, Task, TimeConv};
-use crate::recording::{Entry, Glimpse, Owner, PIECE_RECORDS, PerfData, Piece, Recording, Shapes};
+use crate::recording::{
+    Entry, Glimpse, Owner, PIECE_RECORDS, PerfData, Piece, Recording, Shapes, sample_is_next,
+};
 use crate::room::{List, NoRoom, Room, bytes_for};
 use crate::tracepoint::{Formats, Numbers, Tracepoint, TracepointKind};
 
@@ -94,7 +96,9 @@ impl<'a> Sieve<'a> {
                 } else if is_read(record.kind()) {
                     self.leftovers.push(room, Leftover::Record(piece, record.offset()))?;
                 }
-                self.sift_known(mesh, &shapes, &mut records, room)?;
+                if sample_is_next(&records) {
+                    self.sift_known(mesh, &shapes, &mut records, room)?;
+                }
             }
             self.batcher.finish(&mut self.batches, room)?;
         }

@@ -46,6 +46,6 @@ pub use intel_pt::{PtConfig, PtInfo};
 pub use record::{Mode, Record, RecordKind, Records};
 pub use registers::{Arch, Registers};
 pub use sample::{Branch, BranchStack, Counter, Counters, Sample};
-pub(crate) use sample_id::HeadLayout;
+pub(crate) use sample_id::{HeadLayout, IdLayout};
 pub use sample_id::{SampleId, Task};
 pub use time::TimeConv;

@@ -109,22 +109,44 @@ impl HeadLayout {
             cpu: at(self.cpu).and_then(|mut field| unless_any(field.u32()?)),
         }
     }
-
-    #[inline(always)]
-    pub(crate) fn id_of(&self, sample: &Record<'_>) -> Option<SampleId> {
-        Some(self.read(self.take(&mut { sample.fields })?))
-    }
 }
 
-impl SampleId {
-    /// A trailer is laid out like the start of a sample, except that IDENTIFIER comes last.
+/// Where one event's records have their [`SampleId`].
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct IdLayout {
+    pub(crate) head: HeadLayout,
+    /// Other records end with it. That is laid out like the start of a sample, except that IDENTIFIER comes last.
+    trailer: HeadLayout,
+    trailer_length: u8,
+}
+
+impl IdLayout {
+    #[inline]
+    pub(crate) fn of(attr: &Attr) -> Self {
+        let wanted = if attr.flags.contains(AttrFlags::SAMPLE_ID_ALL) {
+            attr.sample_type & TRAILER
+        } else {
+            SampleType::empty()
+        };
+        let trailer = HeadLayout::of(wanted - SampleType::IDENTIFIER);
+        let trailer_length = trailer.length + 8 * u8::from(wanted.contains(SampleType::IDENTIFIER));
+        Self { head: HeadLayout::of(attr.sample_type), trailer, trailer_length }
+    }
+
     #[inline(always)]
-    fn read_trailer(fields: Cursor<'_>, wanted: SampleType) -> Option<Self> {
-        let layout = HeadLayout::of((wanted & TRAILER) - SampleType::IDENTIFIER);
-        let length = u64::from(layout.length) + 8 * u64::from(wanted.contains(SampleType::IDENTIFIER));
-        let mut trailer = fields.after((fields.rest.len() as u64).checked_sub(length)?)?;
-        let head = layout.read(layout.take(&mut trailer)?);
-        Some(Self { id: head.id.or(trailer.u64()), ..head })
+    pub(crate) fn read(&self, record: &Record<'_>) -> Option<SampleId> {
+        let mut fields = record.fields;
+        if record.kind() == RecordKind::SAMPLE {
+            return Some(self.head.read(self.head.take(&mut fields)?));
+        }
+        let start = fields
+            .rest
+            .len()
+            .checked_sub(self.trailer_length.into())
+            .filter(|_| record.kind().is_kernel())?;
+        fields.take(start as u64)?;
+        let found = self.trailer.read(self.trailer.take(&mut fields)?);
+        Some(SampleId { id: found.id.or(fields.u64()), ..found })
     }
 }
 
@@ -143,14 +165,7 @@ impl Record<'_> {
     /// The circumstances of a sample or other kernel record of the event `attr`; empty if it has none.
     #[inline(always)]
     pub fn sample_id(&self, attr: &Attr) -> SampleId {
-        let found = if self.kind() == RecordKind::SAMPLE {
-            HeadLayout::of(attr.sample_type).id_of(self)
-        } else if self.kind().is_kernel() && attr.flags.contains(AttrFlags::SAMPLE_ID_ALL) {
-            SampleId::read_trailer(self.fields, attr.sample_type)
-        } else {
-            None
-        };
-        found.unwrap_or_default()
+        IdLayout::of(attr).read(self).unwrap_or_default()
     }
 
     /// The ID that names this record's event, given the recording's `first` event: all place it alike.

@@ -30,7 +30,7 @@ pub use proposal::UnusedClocks;
 pub use queue::{Owner, Part, Place, Queue};
 pub use records::{Entry, PerfData, Section, Shortfall};
 #[cfg(feature = "guests")]
-pub(crate) use shapes::{Glimpse, Shapes, Window, word_at};
+pub(crate) use shapes::{Glimpse, Shapes, Window, sample_is_next, word_at};
 pub use size::bytes_to_correlate;
 pub use stamps::ScanProgress;
 pub use survey::Losses;

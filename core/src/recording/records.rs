@@ -5,8 +5,7 @@ use core::slice;
 use super::Error;
 use super::pieces::{Kinds, Piece};
 use crate::perf_data::{
-    self, Attr, Completeness, ErrorKind, Feature, File, HeadLayout, Record, RecordKind, Records, SampleId,
-    SampleType,
+    self, Attr, Completeness, ErrorKind, Feature, File, IdLayout, Record, RecordKind, Records, SampleId,
 };
 use crate::room::{Room, bytes_for, sort_by_key};
 
@@ -97,7 +96,7 @@ pub struct PerfData<'a> {
     /// Each event, in order.
     pub attrs: &'a [Attr],
     /// For each event.
-    pub(super) heads: &'a [HeadLayout],
+    pub(super) layouts: &'a [IdLayout],
     /// Each event ID with its index in `attrs`, sorted.
     ids: &'a [(u64, u32)],
     /// By [`hint_slot`], an index into `ids` that spares most records the search.
@@ -128,11 +127,11 @@ impl<'a> PerfData<'a> {
         for (&(id, _), index) in ids.iter().zip(0..u32::MAX) {
             hints.get_mut(hint_slot(id, hints.len())).into_iter().for_each(|hint| *hint = index);
         }
-        let heads = room.lend(event_count, HeadLayout::of(SampleType::empty()))?;
-        heads.iter_mut().zip(attrs.iter()).for_each(|(head, attr)| *head = HeadLayout::of(attr.sample_type));
+        let layouts = room.lend(event_count, IdLayout::of(&Attr::default()))?;
+        layouts.iter_mut().zip(attrs.iter()).for_each(|(layout, attr)| *layout = IdLayout::of(attr));
         let pieces = room.lend(sections.len(), Piece::uncut(Section::main(&header)))?;
         pieces.iter_mut().zip(sections).for_each(|(piece, section)| *piece = Piece::uncut(*section));
-        Ok(Self { header, attrs, heads, ids, hints, sections, pieces })
+        Ok(Self { header, attrs, layouts, ids, hints, sections, pieces })
     }
 
     /// The most room that [`parse`](Self::parse) takes.
@@ -141,7 +140,7 @@ impl<'a> PerfData<'a> {
         bytes_for::<Section<'_>>(1)
             + bytes_for::<Piece<'_>>(1)
             + bytes_for::<Attr>(events)
-            + bytes_for::<HeadLayout>(events)
+            + bytes_for::<IdLayout>(events)
             + bytes_for::<(u64, u32)>(ids)
             + bytes_for::<u32>(hint_count(ids))
     }
@@ -245,12 +244,7 @@ impl<'a> PerfData<'a> {
     #[inline(always)]
     fn entry(&self, record: Record<'a>, section: &Section<'a>) -> Entry<'a> {
         let event = self.event_index(&record).and_then(|index| Some((index, self.attrs.get(index)?)));
-        let id = match event {
-            Some((index, _)) if record.kind() == RecordKind::SAMPLE => {
-                self.heads.get(index).and_then(|head| head.id_of(&record)).unwrap_or_default()
-            }
-            _ => event.map(|(_, attr)| record.sample_id(attr)).unwrap_or_default(),
-        };
+        let id = event.and_then(|(index, _)| self.layouts.get(index)?.read(&record)).unwrap_or_default();
         Entry { record, file: section.file, compressed: section.expanded, event, id }
     }
 
@@ -293,7 +287,7 @@ impl<'a> PerfData<'a> {
     #[inline(always)]
     pub(crate) fn raw_data(&self, sample: &Entry<'a>) -> Option<&'a [u8]> {
         let (index, attr) = sample.event?;
-        sample.record.raw_data(attr, self.heads.get(index)?)
+        sample.record.raw_data(attr, &self.layouts.get(index)?.head)
     }
 }
 

@@ -83,13 +83,19 @@ impl<'a, T: Copy> Shapes<'a, T> {
     }
 }
 
+/// Whether the next record is a sample that can have a shape, so that it pays to ask.
+#[inline(always)]
+pub(crate) fn sample_is_next(records: &Records<'_>) -> bool {
+    records.rest().0.first_chunk() == Some(&RecordKind::SAMPLE.0.to_le_bytes())
+}
+
 impl<T> Shape<T> {
     fn of(data: &PerfData<'_>, entry: &Entry<'_>, id_at: u8, note: T) -> Option<Self> {
         let ((event, attr), bytes) = (entry.event?, entry.record.raw());
         let is_plain = entry.record.kind() == RecordKind::SAMPLE
             && data.header.byte_order() == ByteOrder::Little
             && !attr.sample_type.contains(SampleType::AUX);
-        let head = data.heads.get(event).filter(|_| is_plain)?;
+        let head = &data.layouts.get(event).filter(|_| is_plain)?.head;
         let from_header = |offset: u8| (offset < head.length).then(|| offset + 8);
         Some(Self {
             header: word_at(bytes, 0)?,

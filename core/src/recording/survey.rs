@@ -1,7 +1,7 @@
 //! The pass over all records that finds the trace, and what is said about it.
 
 use super::pieces::Cutter;
-use super::shapes::Shapes;
+use super::shapes::{Shapes, sample_is_next};
 use super::{Entry, Error, Owner, Part, PerfData, Place, Shortfall};
 use crate::perf_data::{
     AuxFlags, AuxtraceInfo, Body, IdIndexEntry, RecordKind, Records, SampleType, TimeConv,
@@ -97,7 +97,9 @@ impl<'a> Survey<'a> {
                     if entry.record.kind() == RecordKind::SAMPLE {
                         shapes.learn(data, *entry, ());
                     }
-                    cutter.note_samples(skim(&shapes, later, cutter.space(), &mut survey.times));
+                    if sample_is_next(later) {
+                        cutter.note_samples(skim(&shapes, later, cutter.space(), &mut survey.times));
+                    }
                     Ok::<_, Error>(())
                 },
                 |shortfall| Ok(shortfalls.push(room, shortfall)?),
