@@ -187,6 +187,12 @@ impl<'a> Guests<'a> {
         })
     }
 
+    /// The [`events`](Self::events) that are gaps, without the work for the others.
+    pub fn gap_events(&self) -> impl Iterator<Item = GuestEvent> {
+        let marks = self.order.iter().filter_map(|(_, index)| self.marks.get(*index as usize));
+        marks.filter(|mark| mark.is_gap()).filter_map(|mark| self.event_of_mark(mark))
+    }
+
     /// When a vCPU's thread was on no CPU, over all the time that the switch records cover, in order.
     ///
     /// Exits are not consulted here, so none is [`WaitCause::Blocked`].

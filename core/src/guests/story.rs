@@ -8,7 +8,7 @@ use super::interval::Interval;
 use super::laps::Lap;
 use super::mark::Mark;
 use super::model::Guests;
-use super::ordered::{find, with_key};
+use super::ordered::{find, leading, with_key};
 use super::stays::{Known, Stay};
 use crate::tracepoint::{ExitReason, Isa, KvmExit};
 
@@ -86,9 +86,11 @@ impl<'a> Guests<'a> {
         let about = self.vcpus.get(vcpu)?;
         let next = if is_timed(&lap.stay) { laps.map(|next| next.stay).find(is_timed) } else { None };
         let handling = next.as_ref().and_then(|next| {
-            let waits = with_key(self.waits, vcpu, |wait| wait.vcpu);
-            let mut waits =
-                waits.get(waits.partition_point(|wait| wait.time.end <= lap.stay.time.start)..)?;
+            let over =
+                self.waits.partition_point(|wait| (wait.vcpu, wait.time.end) <= (vcpu, lap.stay.time.start));
+            let mut waits = leading(self.waits.get(over..)?, |wait| {
+                wait.vcpu == vcpu && wait.time.start <= next.time.start
+            });
             let ends = (Some(&lap.stay), Some(next));
             let Ok(handling) =
                 self.sight(about).walk(ends, &mut waits, &mut |_, _, _| Ok::<(), Infallible>(()));

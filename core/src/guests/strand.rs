@@ -70,9 +70,6 @@ impl<'a> Strand<'a> {
     fn refill(&mut self) {
         if let Some(segment) = self.later.split_off_first() {
             (self.near, self.near_end) = (segment.samples, segment.end);
-            if let Some(next) = self.later.first() {
-                (0..PREFETCH_BYTES).step_by(64).for_each(|ahead| prefetch(next.samples, ahead));
-            }
         }
     }
 
@@ -110,6 +107,9 @@ impl<'a> Strand<'a> {
         let sample = self.near.split_off_first()?;
         if self.near.is_empty() {
             self.refill();
+            if let Some(next) = self.later.first() {
+                (0..PREFETCH_BYTES).step_by(64).for_each(|ahead| prefetch(next.samples, ahead));
+            }
         }
         Some(sample)
     }

@@ -1,5 +1,7 @@
 //! What a span is called in a timeline, and the values that are attached to it.
 
+use std::cell::Cell;
+
 use ptcorr_core::guests::{Activity, Exit, Span, WaitCause};
 
 use super::holders::{Held, HolderNames};
@@ -10,11 +12,13 @@ use crate::activity::perfetto::write::{Annotation, Value};
 pub(super) struct Slices<'a> {
     source: &'a Pt<'a>,
     holders: HolderNames<'a>,
+    /// A span's name and its values both ask for it.
+    last_exit: Cell<Option<Exit>>,
 }
 
 impl<'a> Slices<'a> {
     pub(super) fn new(source: &'a Pt<'a>) -> Self {
-        Self { source, holders: HolderNames::new(source) }
+        Self { source, holders: HolderNames::new(source), last_exit: Cell::new(None) }
     }
 
     /// On its vCPU's track.
@@ -46,7 +50,7 @@ impl<'a> Slices<'a> {
 
     pub(super) fn annotations(&self, vcpu: usize, span: &Span) -> Vec<Annotation> {
         let about = &self.source.guests.vcpus()[vcpu];
-        let exit = self.exit_of(span).filter(|_| span.activity == Activity::Handling);
+        let exit = self.exit_of(span);
         let is_nested = span.is_nested || exit.is_some_and(|exit| exit.is_nested);
         let flag = |is_set: bool| is_set.then_some(Value::Integer(1));
         let values = [
@@ -67,7 +71,10 @@ impl<'a> Slices<'a> {
     }
 
     fn exit_of(&self, span: &Span) -> Option<Exit> {
-        self.source.guests.exit(span.exit?)
+        let id = span.exit.filter(|_| span.activity == Activity::Handling)?;
+        self.last_exit
+            .set(self.last_exit.get().filter(|exit| exit.id == id).or_else(|| self.source.guests.exit(id)));
+        self.last_exit.get()
     }
 
     fn exit_values(&self, exit: &Exit) -> [(&'static str, Option<Value>); 6] {

@@ -142,9 +142,7 @@ impl<W: Write> Painter<'_, W> {
                 self.draw(track, &self.slices.name_on_cpu(part.vcpu, &part.span), &part)?;
             }
         }
-        for gap in
-            source.guests.events().filter(|it| it.event.kind.is_gap() && it.event.kind != Kind::TimeGap)
-        {
+        for gap in source.guests.gap_events().filter(|it| it.event.kind != Kind::TimeGap) {
             if let Some((&track, time)) = tracks.get(&gap.owner).zip(gap.event.tsc)
                 && source.window.contains(time)
             {
