@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use anyhow::Result;
+use ptcorr_core::room::Room;
 use rayon::ThreadPoolBuilder;
 
 use super::report::{Report, StatsRequest};
@@ -16,7 +17,7 @@ pub(crate) fn stats(
     request: &StatsRequest,
     out: &mut dyn Write,
 ) -> Result<()> {
-    let pool = ThreadPoolBuilder::new().num_threads(source.threads.map_or(0, usize::from)).build()?;
+    let pool = ThreadPoolBuilder::new().num_threads(source.input.room(source.threads).threads()).build()?;
     let report = pool.install(|| Report::new(source, baseline, request))?;
     if request.json { layout::json_report(out, &report) } else { Ok(report.write(request.each, out)?) }
 }
