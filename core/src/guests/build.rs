@@ -3,10 +3,11 @@
 use super::coverage::{self, Coverage};
 use super::decode::{decode, measure, owner_of, queues};
 use super::error::{GuestsError, MAX_VCPUS, NONE};
+use super::exit_sample::exit_samples;
 use super::facts::{Basis, Unmatched};
 use super::identity::Sightings;
 use super::interval::Interval;
-use super::join::{bytes_to_join, exit_samples, join};
+use super::join::{bytes_to_join, join};
 use super::machines::{arrange, bytes_to_arrange};
 use super::mark::Mark;
 use super::model::Guests;

@@ -4,8 +4,8 @@
 //! that it can have had, and another the latest. Where the two are one exit, no other pairing is possible.
 
 use super::error::NONE;
+use super::exit_sample::{CLOCK_SLACK, ExitSample, MAX_CANDIDATES, bounds, may_be_same_ip};
 use super::interval::Interval;
-use super::join::{CLOCK_SLACK, ExitSample, MAX_CANDIDATES, bounds, may_be_same_ip};
 use super::mark::{Mark, earliest, latest};
 use crate::room::{List, NoRoom, Room};
 use crate::vmx::Kind;

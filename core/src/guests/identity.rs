@@ -1,9 +1,9 @@
 //! Who the vCPUs are. Each pair of a VMCS and a thread is a sighting, and a thread's sightings make its vCPU.
 
 use super::error::{MAX_VCPUS, NONE};
+use super::exit_sample::ExitSample;
 use super::facts::Vcpu;
 use super::interval::Interval;
-use super::join::ExitSample;
 use super::mark::{Mark, earliest, latest};
 use super::ordered::{SmallMap, bytes_to_sort, find, merge_sort, with_key};
 use super::schedule::Schedule;

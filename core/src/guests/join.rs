@@ -6,75 +6,19 @@
 
 use super::coverage::{Coverage, covering};
 use super::error::NONE;
+use super::exit_sample::{ExitSample, MAX_CANDIDATES, bounds, may_be_same_ip};
 use super::facts::Unmatched;
 use super::forced_join::{self, Origin};
 use super::interval::Interval;
-use super::mark::{Has, Mark, earliest, latest};
-use super::ordered::{bytes_to_sort, leading, merge_sort, with_key};
+use super::mark::Mark;
+use super::ordered::{bytes_to_sort, leading, with_key};
 use super::schedule::Schedule;
-use super::threads::{KvmThread, KvmThreads};
-use super::told::Told;
-use crate::perf_data::Task;
-use crate::recording::Owner;
 use crate::room::{List, NoRoom, Room};
-use crate::tracepoint::{ExitReason, KvmExit};
 use crate::vmx::Kind;
 
-/// The ticks by which CYC packets and the rounding of perf's time can put an exit after its `kvm_exit`.
-pub(super) const CLOCK_SLACK: u64 = 128;
-
-/// Unless the next entry follows with no gap, `kvm_exit` is looked for until this many ticks after the exit.
-const LONGEST_DELAY: u64 = 1 << 18;
-
-/// The most samples that one exit chooses among.
-pub(super) const MAX_CANDIDATES: usize = 64;
-
-/// A `kvm_exit`.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct ExitSample<'a> {
-    owner: Owner,
-    pub(super) task: Task,
-    pub(super) time: u64,
-    pub(super) ip: Option<u64>,
-    pub(super) reason: Option<ExitReason>,
-    pub(super) told: Told<'a>,
-    /// Its index among all, by owner and then by time.
-    pub(super) sample: u32,
-}
-
-/// The most bytes of a fixed room that [`join`] takes.
+/// The most bytes of a fixed room that [`join`] takes, with its samples.
 pub(super) const fn bytes_to_join(marks: usize, exits: usize) -> usize {
     bytes_to_sort::<ExitSample<'_>>(exits).saturating_add(List::<Origin>::bytes_for(marks.saturating_add(1)))
-}
-
-/// Every `kvm_exit` that can be of an exit in the trace.
-pub(super) fn exit_samples<'a>(
-    threads: KvmThreads<'a>,
-    schedule: &Schedule<'_>,
-    room: &impl Room<'a>,
-) -> Result<&'a [ExitSample<'a>], NoRoom> {
-    let mut all = List::default();
-    for &KvmThread { task, mut samples, .. } in threads.0 {
-        while let Some(sample) = samples.take() {
-            if !sample.is_exit() {
-                continue;
-            }
-            let told = Told::read(sample, &mut samples, task, schedule);
-            let (KvmExit { ip, reason, .. }, owner) = (told.exit(), sample.owner(task));
-            // After a failed entry the guest has not run, and the trace shows nothing.
-            if !reason.is_some_and(ExitReason::is_failed_entry) {
-                let found = ExitSample { owner, task, time: sample.time, ip, reason, told, sample: NONE };
-                if all.is_empty() && !room.is_fixed() {
-                    // Most exits also have an entry.
-                    all.reserve(room, threads.count() / 2, found)?;
-                }
-                all.push(room, found)?;
-            }
-        }
-    }
-    merge_sort(&mut all, room, |found| (found.owner, found.time))?;
-    all.iter_mut().zip(0..u32::MAX).for_each(|(found, index)| found.sample = index);
-    Ok(all.into_slice())
 }
 
 /// Sets each exit's sample.
@@ -140,21 +84,6 @@ fn join_in_order(marks: &mut [Mark], samples: &[ExitSample<'_>]) -> bool {
     true
 }
 
-/// When the `kvm_exit` of an exit can have fired.
-pub(super) fn bounds(marks: &[Mark], index: usize) -> Option<Interval> {
-    let time = marks.get(index)?.time()?;
-    let later = marks.iter().enumerate().skip(index + 1).filter(|(_, mark)| !mark.is(Kind::VmcsLoad));
-    let (_, after) = later.clone().next()?;
-    let mut near = later.take(MAX_CANDIDATES).take_while(|(_, mark)| mark.kind.is_some());
-    let by_entry = near.find(|(_, mark)| mark.opens_stay()).and_then(|(entry, _)| latest(marks, entry));
-    let mut end = by_entry.map_or(u64::MAX, |bound| bound.saturating_sub(CLOCK_SLACK));
-    if by_entry.is_none() || !after.is(Kind::Entry) {
-        let about = if after.has.contains(Has::ESTIMATE) { u64::MAX } else { after.time().unwrap_or(time) };
-        end = end.min(about.min(latest(marks, index).unwrap_or(u64::MAX)).saturating_add(LONGEST_DELAY));
-    }
-    Some(Interval { start: earliest(marks, index)?.saturating_sub(CLOCK_SLACK), end })
-}
-
 /// Whether a timing packet in the guest puts the samples of all earlier exits before this one's time.
 fn is_after_timing_in_guest(marks: &[Mark], index: usize) -> bool {
     let entry = marks.get(index.wrapping_sub(1)).filter(|mark| mark.opens_stay()).and_then(Mark::time);
@@ -171,9 +100,4 @@ fn choose(exit: &Mark, waiting: &[ExitSample<'_>], until: u64, is_due: bool) -> 
     let mut alike =
         candidates.enumerate().filter(|(_, other)| other.ip.is_some() && other.ip == exit.guest_ip());
     alike.next().filter(|_| alike.next().is_none() && is_short).map(|(at, _)| at)
-}
-
-/// The tracepoint gives RIP and the trace may give a linear address, which differ only outside 64-bit mode.
-pub(super) fn may_be_same_ip(traced: Option<u64>, sampled: Option<u64>) -> bool {
-    traced.zip(sampled).is_none_or(|(traced, sampled)| traced == sampled || (traced | sampled) >> 32 == 0)
 }

@@ -1,9 +1,9 @@
 //! The model, and the questions that it answers.
 
 use super::coverage::Coverage;
+use super::exit_sample::ExitSample;
 use super::facts::{Basis, Exit, Gaps, GuestEvent, Unmatched, Vcpu, Vm, Wait};
 use super::interval::{Interval, touching};
-use super::join::ExitSample;
 use super::mark::{Has, Mark};
 use super::ordered::{find, with_key};
 use super::schedule::Schedule;

@@ -2,9 +2,10 @@
 
 use super::facts::Turn;
 use super::interval::Interval;
+use super::mesh::{is_newest_first, is_note, is_read};
 use super::ordered::bytes_to_sort;
 use super::schedule::{RecordLoss, ThreadNote};
-use super::sideband::{MAX_OWNERS, is_newest_first, is_note, is_read, sieve_count};
+use super::sideband::{MAX_OWNERS, sieve_count};
 use super::sieve::Sieve;
 use super::threads::KvmThreads;
 use super::turns::Occupancy;

@@ -4,12 +4,13 @@ use super::batcher::Batch;
 use super::error::{GuestsError, MAX_VM_EVENTS};
 use super::facts::Turn;
 use super::interval::{Interval, unite};
+use super::mesh::{Mesh, is_merged_in, is_newest_first, is_schedulers, true_time};
 use super::ordered::{SmallMap, merge_sort};
 use super::schedule::{RecordLoss, Schedule, ThreadChange, ThreadNote};
-use super::sieve::{Leftover, Mesh, PIECES_AT_ONCE, Sieve, is_schedulers};
+use super::sieve::{Leftover, PIECES_AT_ONCE, Sieve};
 use super::threads::KvmThreads;
 use super::turns::{Occupancy, Settled};
-use crate::perf_data::{Attr, AttrFlags, Body, RecordKind, Task, TimeConv};
+use crate::perf_data::{AttrFlags, Body, RecordKind, Task, TimeConv};
 use crate::recording::{Entry, Owner, Recording};
 use crate::room::{List, NoRoom, Room};
 use crate::tracepoint::{Formats, Tracepoint};
@@ -66,39 +67,12 @@ struct SidebandPass<'a, 'r, R> {
     samples: usize,
 }
 
-pub(super) fn is_read(kind: RecordKind) -> bool {
-    use RecordKind as K;
-    matches!(kind, K::SAMPLE | K::SWITCH | K::SWITCH_CPU_WIDE | K::ITRACE_START | K::LOST | K::LOST_SAMPLES)
-        || is_note(kind)
-}
-
-/// As with `perf record --overwrite`. The switches of such an event are not used.
-pub(super) fn is_newest_first(attr: &Attr) -> bool {
-    attr.flags.contains(AttrFlags::WRITE_BACKWARD)
-}
-
-/// Whether `perf inject --guest-data` merged a sample in. One that the host took in a guest has the same mode.
-#[inline(always)]
-pub(super) fn is_merged_in(recording: &Recording<'_>, entry: &Entry<'_>) -> bool {
-    entry.record.mode().is_guest() && recording.indexed(entry).is_some_and(|event| event.guest.is_some())
-}
-
-/// The records that perf makes up have none.
-#[inline(always)]
-pub(super) fn true_time(time: Option<u64>) -> Option<u64> {
-    time.filter(|time| !matches!(*time, 0 | u64::MAX))
-}
-
 pub(super) fn sieve_count(threads: usize, pieces: usize) -> usize {
     if threads > 1 && pieces > FEW_PIECES {
         threads.saturating_mul(SIEVES_PER_THREAD).min(pieces.div_ceil(PIECES_AT_ONCE))
     } else {
         1
     }
-}
-
-pub(super) fn is_note(kind: RecordKind) -> bool {
-    matches!(kind, RecordKind::COMM | RecordKind::FORK | RecordKind::EXIT | RecordKind::ITRACE_START)
 }
 
 impl<'a> Sideband<'a> {

@@ -1,14 +1,12 @@
 //! Takes KVM's samples out of a piece of the records. Threads share this out, as it needs no other piece.
 
 use super::batcher::{Batch, Batcher};
+use super::mesh::{Mesh, is_merged_in, is_newest_first, is_read, is_schedulers, true_time};
 use super::sample::{KvmSample, Recipe};
-use super::sideband::{is_merged_in, is_newest_first, is_read, true_time};
-use crate::perf_data::{Record, RecordKind, Records, Task, TimeConv};
-use crate::recording::{
-    Entry, Glimpse, Owner, PIECE_RECORDS, PerfData, Piece, Recording, Shapes, sample_is_next,
-};
+use crate::perf_data::{Record, RecordKind, Records};
+use crate::recording::{Glimpse, Owner, PIECE_RECORDS, Piece, Shapes, sample_is_next};
 use crate::room::{List, NoRoom, Room, bytes_for};
-use crate::tracepoint::{Formats, Numbers, Tracepoint, TracepointKind};
+use crate::tracepoint::{Numbers, Tracepoint, TracepointKind};
 
 /// So many pieces are worth the handing out of a job.
 pub(super) const PIECES_AT_ONCE: usize = 8;
@@ -20,42 +18,6 @@ pub(super) enum Leftover<'a> {
     Record(&'a Piece<'a>, u64),
     /// Samples that were taken out show that the records of a CPU or thread had reached this time.
     Reached(Owner, u64),
-}
-
-/// How a recording's samples are read.
-pub(super) struct Mesh<'r, 'a> {
-    pub(super) recording: &'r Recording<'a>,
-    pub(super) data: &'r PerfData<'a>,
-    pub(super) formats: Formats,
-    /// For each event.
-    pub(super) kinds: &'a [Option<TracepointKind>],
-    /// From perf's time to ticks; `None` keeps nanoseconds.
-    pub(super) clock: Option<TimeConv>,
-    pub(super) follows_threads: bool,
-    /// Without it only the switches are wanted.
-    pub(super) keeps_samples: bool,
-}
-
-impl<'a> Mesh<'_, 'a> {
-    #[inline(always)]
-    pub(super) fn ticks(&self, nanoseconds: u64) -> u64 {
-        self.clock.map_or(nanoseconds, |clock| clock.to_tsc(nanoseconds))
-    }
-
-    #[inline(always)]
-    pub(super) fn owner(&self, task: Task, cpu: Option<u32>) -> Owner {
-        cpu.filter(|_| !self.follows_threads).map_or(Owner::Thread(task.tid), Owner::Cpu)
-    }
-
-    #[inline(always)]
-    pub(super) fn kind_of(&self, entry: &Entry<'a>) -> Option<TracepointKind> {
-        let (event, _) = entry.event.filter(|_| entry.record.kind() == RecordKind::SAMPLE)?;
-        *self.kinds.get(event)?
-    }
-
-    pub(super) fn decode(&self, kind: TracepointKind, entry: &Entry<'a>) -> Option<Tracepoint<'a>> {
-        self.formats.decode(kind, self.data.raw_data(entry)?)
-    }
 }
 
 /// How samples of one shape are stored, if they are.
@@ -184,8 +146,4 @@ fn vcpu_id(numbers: Numbers) -> Option<u32> {
         Tracepoint::Exit(exit) => exit.vcpu_id,
         _ => None,
     }
-}
-
-pub(super) const fn is_schedulers(kind: TracepointKind) -> bool {
-    matches!(kind, TracepointKind::SchedSwitch | TracepointKind::SchedWaking | TracepointKind::SchedWakeup)
 }

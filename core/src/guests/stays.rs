@@ -3,10 +3,10 @@
 use bitflags::bitflags;
 
 use super::error::NONE;
+use super::exit_sample::ExitSample;
 use super::facts::Wait;
 use super::identity::reason_of;
 use super::interval::Interval;
-use super::join::ExitSample;
 use super::mark::{Has, Mark};
 use super::ordered::with_key;
 use super::witness::StayMarks;

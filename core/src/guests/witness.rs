@@ -1,8 +1,8 @@
 //! Which thread ran a stay in a guest. It is named on evidence or not at all.
 
+use super::exit_sample::ExitSample;
 use super::facts::Turn;
 use super::interval::Interval;
-use super::join::ExitSample;
 use super::mark::{Has, Mark, earliest, latest};
 use super::schedule::{Schedule, is_real};
 use crate::perf_data::Task;
