@@ -61,7 +61,11 @@ fn selecting_everything_changes_no_figure() {
         let host = Host::new(&scenario);
         let whole = host.stats("");
         for options in ["--cpu 0-63", "--time 0%-100%", "--threads 1"] {
-            assert_eq!(host.stats(options), whole, "{options}");
+            let selected = host.stats(options);
+            // The switch records reach beyond the trace, so a selection of time does cut those.
+            for part in ["traced", "vms", "reasons", "stalls", "host", "gaps"] {
+                assert_eq!(selected[part], whole[part], "{part} with {options}");
+            }
         }
     }
 }
