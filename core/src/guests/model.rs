@@ -195,7 +195,7 @@ impl<'a> Guests<'a> {
 
     /// When a vCPU's thread was on no CPU, over all the time that the switch records cover, in order.
     ///
-    /// Exits are not consulted here, so none is [`WaitCause::Blocked`].
+    /// Exits are not consulted here, so none is [`Blocked`](super::WaitCause::Blocked).
     pub fn waits(&self, vcpu: usize) -> &'a [Wait] {
         match with_key(self.waits, vcpu, |wait| wait.vcpu) {
             [_before, waits @ .., _after] if self.vcpus.get(vcpu).is_some_and(|vcpu| vcpu.has_switches) => {
