@@ -5,16 +5,13 @@ use std::sync::OnceLock;
 use std::thread;
 
 use bumpalo::Bump;
-use ptcorr_core::room::{NoRoom, Room, bytes_for};
+use ptcorr_core::room::{NoRoom, Room};
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use thread_local::ThreadLocal;
 
 /// More threads than this only wait for memory.
 const MAX_THREADS: usize = 256;
-
-/// From this size on, faulting memory in a small page at a time takes longer than the work on it.
-const LARGE_BYTES: usize = 4 << 20;
 
 /// Memory that is all freed at once.
 #[derive(Default)]
@@ -37,10 +34,9 @@ impl<'a> HeapRoom<'a> {
 
 impl<'a> Room<'a> for HeapRoom<'a> {
     fn lend_with<T>(&self, count: usize, make: impl FnMut(usize) -> T) -> Result<&'a mut [T], NoRoom> {
-        let (bump, bytes) = (self.arena.0.get_or_default(), bytes_for::<T>(count));
-        if bytes > bump.chunk_capacity() && bump.allocated_bytes().saturating_add(bytes) >= LARGE_BYTES {
-            grow_in_huge_pages(bump, bytes);
-        }
+        let bump = self.arena.0.get_or_default();
+        #[cfg(target_os = "linux")]
+        grow_in_huge_pages(bump, ptcorr_core::room::bytes_for::<T>(count));
         bump.try_alloc_slice_fill_with(count, make).map_err(|_| NoRoom)
     }
 
@@ -65,11 +61,16 @@ impl<'a> Room<'a> for HeapRoom<'a> {
     }
 }
 
-/// Gives the arena a chunk with at least `bytes` free, and asks for huge pages there. It is only a hint.
+/// If a large arena lacks `bytes`, gives it a new chunk and asks for huge pages there. It is only a hint.
+#[cfg(target_os = "linux")]
 fn grow_in_huge_pages(bump: &Bump, bytes: usize) {
+    /// From this size on, faulting memory in a small page at a time takes longer than the work on it.
+    const LARGE_BYTES: usize = 4 << 20;
+    if bytes <= bump.chunk_capacity() || bump.allocated_bytes().saturating_add(bytes) < LARGE_BYTES {
+        return;
+    }
     // Dropping the last allocation hands its space back.
     let mut space = bumpalo::collections::Vec::<u8>::new_in(bump);
-    #[cfg(target_os = "linux")]
     if space.try_reserve_exact(bytes.max(bump.allocated_bytes())).is_ok() {
         let skipped = space.as_ptr().align_offset(rustix::param::page_size()).min(space.capacity());
         let (start, length) = (space.as_mut_ptr().wrapping_add(skipped), space.capacity() - skipped);

@@ -12,7 +12,7 @@ use super::witness::{StayMarks, stays};
 use crate::perf_data::Task;
 use crate::recording::Owner;
 use crate::room::{List, NoRoom, Room};
-use crate::tracepoint::{ExitReason, Isa};
+use crate::tracepoint::ExitReason;
 use crate::vmx::Kind;
 
 /// VMX's exit reasons for VMLAUNCH and VMRESUME.
@@ -291,6 +291,5 @@ fn window(marks: &[Mark], index: usize) -> Interval {
 
 /// An exit's reason, from Event Trace or else from its `kvm_exit`.
 pub(super) fn reason_of(exit: &Mark, samples: &[ExitSample<'_>]) -> Option<ExitReason> {
-    let traced = exit.reason().map(|code| ExitReason { isa: Isa::Vmx, code });
-    traced.or_else(|| samples.get(exit.sample as usize)?.reason)
+    exit.traced_reason().or_else(|| samples.get(exit.sample as usize)?.reason)
 }

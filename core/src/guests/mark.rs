@@ -4,6 +4,7 @@ use bitflags::bitflags;
 
 use super::error::NONE;
 use crate::recording::Owner;
+use crate::tracepoint::{ExitReason, Isa};
 use crate::vmx::{Event, Kind};
 
 bitflags! {
@@ -130,8 +131,14 @@ impl Mark {
         self.has.contains(Has::GUEST_IP).then_some(self.guest_ip)
     }
 
-    pub(super) fn reason(&self) -> Option<u32> {
+    fn reason(&self) -> Option<u32> {
         self.has.contains(Has::REASON).then_some(self.reason)
+    }
+
+    /// The reason that Event Trace gives.
+    #[inline]
+    pub(super) fn traced_reason(&self) -> Option<ExitReason> {
+        self.reason().map(|code| ExitReason { isa: Isa::Vmx, code })
     }
 
     pub(super) fn is(&self, kind: Kind) -> bool {

@@ -10,7 +10,7 @@ use super::mark::Mark;
 use super::model::Guests;
 use super::ordered::{find, leading, with_key};
 use super::stays::{Known, Stay};
-use crate::tracepoint::{ExitReason, Isa, KvmExit};
+use crate::tracepoint::KvmExit;
 
 /// What [`Guests::tell`] tells of one vCPU, in order.
 pub trait Listener {
@@ -213,9 +213,8 @@ impl<'a, L: Listener> Teller<'_, 'a, L> {
 fn exit_of(lap: &Lap<'_>, vcpu: &Vcpu<'_>, ending: Option<(&Stay, u64)>) -> Exit {
     let Lap { stay, id, mark, told } = *lap;
     let (event, sampled) = (mark.and_then(Mark::event), told.map(|told| told.exit()).unwrap_or_default());
-    let traced_reason = mark.and_then(Mark::reason).map(|code| ExitReason { isa: Isa::Vmx, code });
     let merged = KvmExit {
-        reason: traced_reason.or(sampled.reason),
+        reason: mark.and_then(Mark::traced_reason).or(sampled.reason),
         qualification: event.and_then(|event| event.exit_qualification).or(sampled.qualification),
         ..sampled
     };

@@ -83,7 +83,7 @@ impl Guests<'_> {
     pub fn time_spent(&self, vcpu: usize, window: Interval) -> TimeSpent {
         let mut total = TimeSpent::default();
         let Ok(()) = self.visit_spans(vcpu, |span| {
-            total += TimeSpent::of(span.activity, span.handles_halt, span.time.overlap(window));
+            total.add(span.activity, span.handles_halt, span.time.overlap(window));
             Ok::<_, Infallible>(())
         });
         total
